@@ -1,0 +1,62 @@
+# What every script needs: strict mode, the project's paths, messages and system packages.
+# shellcheck shell=bash
+
+set -euo pipefail
+shopt -s inherit_errexit nullglob
+umask 022
+
+root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}")
+export CARGO_TARGET_DIR
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+    say "error: $*"
+    exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# Prints the directory for downloads that outlive the checkout.
+cache_dir() {
+    if ((EUID == 0)); then
+        echo /opt/pg_trickle
+    else
+        echo "${XDG_CACHE_HOME:-$HOME/.cache}/pg_trickle"
+    fi
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    else
+        have sudo || die "sudo is not installed; run this as root, then try again: $*"
+        sudo "$@"
+    fi
+}
+
+# Installs those of the named Debian packages that are missing.
+need_packages() {
+    local package missing=()
+    if ! have apt-get; then
+        say "note: no apt-get here; assuming that the equivalents of these are installed: $*"
+        return
+    fi
+    for package; do
+        [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "Installing ${missing[*]}"
+    as_root sh -c "apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq \
+-o DPkg::Lock::Timeout=300 --no-install-recommends ${missing[*]}" >&2
+}
+
+# Usage: need_command COMMAND [PACKAGE]. Installs the package unless the command exists.
+need_command() { have "$1" || need_packages "${2:-$1}"; }
+
+need_rust() {
+    have cargo || die "cargo is not on PATH; install Rust from https://rustup.rs"
+    have cc || need_packages gcc libc6-dev
+}
