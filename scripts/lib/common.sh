@@ -60,3 +60,13 @@ need_rust() {
     have cargo || die "cargo is not on PATH; install Rust from https://rustup.rs"
     have cc || need_packages gcc libc6-dev
 }
+
+# Usage: crate_cargo DIRECTORY SUBCOMMAND [ARGUMENT...]. Runs cargo on one of the project's crates.
+crate_cargo() {
+    need_rust
+    case $1 in
+    monitor) need_packages libssl-dev pkg-config ;;
+    fuzz) need_command c++ g++ ;;
+    esac
+    cargo "$2" --manifest-path "$root/$1/Cargo.toml" --locked "${@:3}"
+}
