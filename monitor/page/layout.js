@@ -1,0 +1,128 @@
+// Lays a dependency graph out from left to right.
+//
+// Each connected part is laid out alone, in layers by distance from the sources. A crowded layer
+// wraps into several columns: a general layered layout would make one column of 200 nodes.
+
+import { compareNames } from "./format.js";
+
+/**
+ * @typedef {Map<string, string[]>} Links each node's neighbours in one direction
+ * @typedef {{x: number, y: number}} Position
+ * @typedef {{positions: Map<string, Position>, width: number, height: number, wraps: boolean}} Part
+ */
+
+export const NODE_HEIGHT = 22;
+const ROW_GAP = 4;
+const COLUMN_GAP = 6;
+const LAYER_GAP = 40;
+/** A layer of at most this many nodes is never wrapped. */
+const PLAIN_ROWS = 12;
+
+/** @param {Links} links */
+export function reversed(links) {
+  /** @type {Links} */
+  const result = new Map();
+  for (const [from, neighbours] of links) {
+    for (const to of neighbours) result.set(to, [...(result.get(to) ?? []), from]);
+  }
+  return result;
+}
+
+/**
+ * The nodes in `start`, and all that the links lead to from them.
+ * @param {string[]} start
+ * @param {...Links} directions
+ */
+export function reachable(start, ...directions) {
+  const found = new Set(start);
+  for (const node of found) {
+    for (const links of directions) {
+      for (const next of links.get(node) ?? []) found.add(next);
+    }
+  }
+  return found;
+}
+
+/**
+ * Sorts nodes into layers, each node near the middle of those it reads.
+ * @param {string[]} nodes
+ * @param {Links} inputs
+ */
+function layersOf(nodes, inputs) {
+  /** @type {Map<string, number>} from 0 at the top of its layer to 1 at the bottom */
+  const heights = new Map();
+  /** @param {string} node */
+  const middle = (node) =>
+    (inputs.get(node) ?? []).reduce(
+      (sum, input, _, all) => sum + (heights.get(input) ?? 0) / all.length,
+      0,
+    );
+  const layers = [];
+  for (let rest = nodes; rest.length; rest = rest.filter((node) => !heights.has(node))) {
+    const ready = rest.filter((node) =>
+      (inputs.get(node) ?? []).every((input) => heights.has(input)),
+    );
+    // Only a cycle leaves no node ready.
+    const layer = (ready.length ? ready : rest).toSorted(
+      (a, b) => middle(a) - middle(b) || compareNames(a, b),
+    );
+    for (const [index, node] of layer.entries()) {
+      heights.set(node, (index + 0.5) / layer.length);
+    }
+    layers.push(layer);
+  }
+  return layers;
+}
+
+/**
+ * @param {string[][]} layers
+ * @param {number} nodeWidth
+ * @param {number} room the width to fit, if it can be done
+ * @returns {Part}
+ */
+function place(layers, nodeWidth, room) {
+  const tallest = Math.max(...layers.map((layer) => layer.length));
+  /** @type {(layer: string[], rows: number) => number} */
+  const columnsOf = (layer, rows) => Math.ceil(layer.length / rows);
+  /** @type {(layer: string[], rows: number) => number} */
+  const advance = (layer, rows) =>
+    columnsOf(layer, rows) * (nodeWidth + COLUMN_GAP) - COLUMN_GAP + LAYER_GAP;
+  /** @param {number} rows */
+  const widthOf = (rows) => layers.reduce((sum, layer) => sum + advance(layer, rows), -LAYER_GAP);
+
+  let rows = Math.min(PLAIN_ROWS, tallest);
+  while (rows < tallest && widthOf(rows) > room) rows++;
+
+  const pitch = NODE_HEIGHT + ROW_GAP;
+  const positions = new Map();
+  let left = 0;
+  for (const layer of layers) {
+    const columns = columnsOf(layer, rows);
+    const spacing = rows / Math.ceil(layer.length / columns);
+    for (const [index, node] of layer.entries()) {
+      const row = (Math.floor(index / columns) + 0.5) * spacing - 0.5;
+      const x = left + (index % columns) * (nodeWidth + COLUMN_GAP);
+      positions.set(node, { x, y: Math.round(row * pitch) });
+    }
+    left += advance(layer, rows);
+  }
+  return { positions, width: widthOf(rows), height: rows * pitch - ROW_GAP, wraps: rows < tallest };
+}
+
+/**
+ * The connected parts of the graph, largest first.
+ * @param {Links} inputs has every node as a key
+ * @param {number} nodeWidth
+ * @param {number} room
+ */
+export function layOut(inputs, nodeWidth, room) {
+  const readers = reversed(inputs);
+  const unplaced = new Set([...inputs.keys()].sort(compareNames));
+  const parts = [];
+  for (const node of unplaced) {
+    const nodes = [...reachable([node], inputs, readers)];
+    for (const member of nodes) unplaced.delete(member);
+    parts.push(place(layersOf(nodes, inputs), nodeWidth, room));
+  }
+  return parts.sort((a, b) => b.positions.size - a.positions.size);
+}

@@ -1,0 +1,13 @@
+//! The parts of `pgtrickle-monitor`.
+//!
+//! ```text
+//! database -> exposition -> store -> promql -> http -> the page
+//!     `------------------- /metrics ------------^
+//! ```
+
+pub mod database;
+pub mod exposition;
+pub mod http;
+pub mod promql;
+pub mod recorder;
+pub mod store;
