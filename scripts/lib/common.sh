@@ -31,7 +31,7 @@ as_root() {
     if ((EUID == 0)); then
         "$@"
     else
-        have sudo || die "sudo is not installed; run this as root, then try again: $*"
+        have sudo || die "this step needs root, and sudo is not installed: ${*@Q}"
         sudo "$@"
     fi
 }
@@ -49,8 +49,10 @@ need_packages() {
     done
     ((${#missing[@]})) || return 0
     say "Installing ${missing[*]}"
-    as_root sh -c "apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq \
--o DPkg::Lock::Timeout=300 --no-install-recommends ${missing[*]}" >&2
+    ((EUID == 0)) || have sudo || die "have root run this first: apt-get install ${missing[*]}"
+    as_root apt-get update -qq >&2
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
+        -o DPkg::Lock::Timeout=300 "${missing[@]}" >&2
 }
 
 # Usage: need_command COMMAND [PACKAGE]. Installs the package unless the command exists.
