@@ -82,11 +82,11 @@ export class Chart {
     }));
     return {
       ...this.#size(),
-      padding: [8, 12, 0, 0],
+      padding: [8, 24, 0, 0],
       cursor: { y: false, drag: { x: false, y: false }, sync: { key: "time" } },
       scales: { y: { range: (_, min, max) => [Math.min(min, 0), max > 0 ? max * 1.1 : 1] } },
       axes: [
-        { ...AXIS, size: 22, space: 70, values: "{HH}:{mm}:{ss}" },
+        { ...AXIS, size: 22, space: 56, values: "{HH}:{mm}:{ss}" },
         { ...AXIS, size: 58, space: 24, values: (_, ticks) => ticks.map(this.format) },
       ],
       series: [{ label: "at", value: "{HH}:{mm}:{ss}" }, ...series],

@@ -1,7 +1,7 @@
 // Draws sources and stream tables, coloured by freshness, and traces one node's lineage.
 
 import { element } from "./dom.js";
-import { layOut, NODE_HEIGHT, reachable, reversed } from "./layout.js";
+import { COLUMN_GAP, layOut, reachable, reversed } from "./layout.js";
 
 /**
  * @import { Links, Part, Position } from "./layout.js"
@@ -9,8 +9,10 @@ import { layOut, NODE_HEIGHT, reachable, reversed } from "./layout.js";
  */
 
 const SVG = "http://www.w3.org/2000/svg";
-/** Nodes are narrower in a graph of more than this many. */
-const CROWD = 30;
+const ROOMY = { width: 190, height: 30, rowGap: 14, layerGap: 64 };
+const COMPACT = { width: 124, height: 22, rowGap: 4, layerGap: 40 };
+/** A graph of more nodes than this is compact. */
+const CROWD = 24;
 /** Leaves room for the outline of the selected node. */
 const PART_MARGIN = 2;
 
@@ -27,7 +29,7 @@ export class Graph {
   #hovered;
   /** What was last laid out; an update that keeps it only recolours. */
   #shape = "";
-  #nodeWidth = 0;
+  #sizes = ROOMY;
 
   /**
    * @param {HTMLElement} container
@@ -65,8 +67,21 @@ export class Graph {
       node.title = `${name}: ${node.dataset.state}`;
       node.ariaCurrent = String(name === selected);
     }
+    if (selected !== undefined && selected !== this.#selected) this.#reveal(selected);
     this.#selected = selected;
     this.#trace();
+  }
+
+  /**
+   * Scrolls the graph, but not the page, to a node that is out of sight.
+   * @param {string} name
+   */
+  #reveal(name) {
+    const node = this.#nodes.get(name)?.getBoundingClientRect();
+    const { top, bottom } = this.container.getBoundingClientRect();
+    if (node && (node.top < top || node.bottom > bottom)) {
+      this.container.scrollTop += node.top - (top + bottom) / 2;
+    }
   }
 
   /** @param {number} room */
@@ -74,8 +89,8 @@ export class Graph {
     this.#nodes.clear();
     this.#edges = [];
     this.#hovered = undefined;
-    this.#nodeWidth = this.#inputs.size > CROWD ? 124 : 190;
-    const parts = layOut(this.#inputs, this.#nodeWidth, room);
+    this.#sizes = this.#inputs.size > CROWD ? COMPACT : ROOMY;
+    const parts = layOut(this.#inputs, this.#sizes, room);
     this.container.replaceChildren(...parts.map((part) => this.#part(part)));
   }
 
@@ -108,8 +123,8 @@ export class Graph {
     Object.assign(node.style, {
       left: `${x}px`,
       top: `${y}px`,
-      width: `${this.#nodeWidth}px`,
-      height: `${NODE_HEIGHT}px`,
+      width: `${this.#sizes.width}px`,
+      height: `${this.#sizes.height}px`,
     });
     node.onclick = () => this.onClick(name);
     node.onpointerenter = node.onpointerleave = ({ type }) => {
@@ -121,15 +136,26 @@ export class Graph {
   }
 
   /**
+   * Within a wrapped layer, an edge runs between the rows rather than under other nodes.
    * @param {Position} from
    * @param {Position} to
    */
   #edge(from, to) {
-    const x = from.x + this.#nodeWidth;
-    const [y1, y2] = [from.y + NODE_HEIGHT / 2, to.y + NODE_HEIGHT / 2];
-    const bend = (x + to.x) / 2;
+    const { width, height, rowGap } = this.#sizes;
+    const start = { x: from.x + width, y: from.y + height / 2 };
+    const end = { x: to.x, y: to.y + height / 2 };
+    const [leave, enter] = [start.x < from.layerRight, end.x > to.layerLeft];
+    const y1 = leave ? from.y - rowGap / 2 : start.y;
+    const y2 = enter ? to.y - rowGap / 2 : end.y;
+    const bend = (from.layerRight + to.layerLeft) / 2;
+    const steps = [
+      `M${start.x} ${start.y}`,
+      leave ? `h${COLUMN_GAP / 2}V${y1}H${from.layerRight}` : "",
+      `C${bend} ${y1} ${bend} ${y2} ${to.layerLeft} ${y2}`,
+      enter ? `H${end.x - COLUMN_GAP / 2}V${end.y}H${end.x}` : "",
+    ];
     const path = document.createElementNS(SVG, "path");
-    path.setAttribute("d", `M${x} ${y1}C${bend} ${y1} ${bend} ${y2} ${to.x} ${y2}`);
+    path.setAttribute("d", steps.join(""));
     return path;
   }
 

@@ -7,14 +7,12 @@ import { compareNames } from "./format.js";
 
 /**
  * @typedef {Map<string, string[]>} Links each node's neighbours in one direction
- * @typedef {{x: number, y: number}} Position
+ * @typedef {{x: number, y: number, layerLeft: number, layerRight: number}} Position
+ * @typedef {{width: number, height: number, rowGap: number, layerGap: number}} Sizes of nodes
  * @typedef {{positions: Map<string, Position>, width: number, height: number, wraps: boolean}} Part
  */
 
-export const NODE_HEIGHT = 22;
-const ROW_GAP = 4;
-const COLUMN_GAP = 6;
-const LAYER_GAP = 40;
+export const COLUMN_GAP = 8;
 /** A layer of at most this many nodes is never wrapped. */
 const PLAIN_ROWS = 12;
 
@@ -76,53 +74,54 @@ function layersOf(nodes, inputs) {
 
 /**
  * @param {string[][]} layers
- * @param {number} nodeWidth
+ * @param {Sizes} sizes
  * @param {number} room the width to fit, if it can be done
  * @returns {Part}
  */
-function place(layers, nodeWidth, room) {
+function place(layers, { width, height, rowGap, layerGap }, room) {
   const tallest = Math.max(...layers.map((layer) => layer.length));
   /** @type {(layer: string[], rows: number) => number} */
   const columnsOf = (layer, rows) => Math.ceil(layer.length / rows);
   /** @type {(layer: string[], rows: number) => number} */
   const advance = (layer, rows) =>
-    columnsOf(layer, rows) * (nodeWidth + COLUMN_GAP) - COLUMN_GAP + LAYER_GAP;
+    columnsOf(layer, rows) * (width + COLUMN_GAP) - COLUMN_GAP + layerGap;
   /** @param {number} rows */
-  const widthOf = (rows) => layers.reduce((sum, layer) => sum + advance(layer, rows), -LAYER_GAP);
+  const widthOf = (rows) => layers.reduce((sum, layer) => sum + advance(layer, rows), -layerGap);
 
   let rows = Math.min(PLAIN_ROWS, tallest);
   while (rows < tallest && widthOf(rows) > room) rows++;
 
-  const pitch = NODE_HEIGHT + ROW_GAP;
+  const pitch = height + rowGap;
   const positions = new Map();
-  let left = 0;
+  let layerLeft = 0;
   for (const layer of layers) {
     const columns = columnsOf(layer, rows);
+    const layerRight = layerLeft + advance(layer, rows) - layerGap;
     const spacing = rows / Math.ceil(layer.length / columns);
     for (const [index, node] of layer.entries()) {
       const row = (Math.floor(index / columns) + 0.5) * spacing - 0.5;
-      const x = left + (index % columns) * (nodeWidth + COLUMN_GAP);
-      positions.set(node, { x, y: Math.round(row * pitch) });
+      const x = layerLeft + (index % columns) * (width + COLUMN_GAP);
+      positions.set(node, { x, y: Math.round(row * pitch), layerLeft, layerRight });
     }
-    left += advance(layer, rows);
+    layerLeft = layerRight + layerGap;
   }
-  return { positions, width: widthOf(rows), height: rows * pitch - ROW_GAP, wraps: rows < tallest };
+  return { positions, width: widthOf(rows), height: rows * pitch - rowGap, wraps: rows < tallest };
 }
 
 /**
  * The connected parts of the graph, largest first.
  * @param {Links} inputs has every node as a key
- * @param {number} nodeWidth
+ * @param {Sizes} sizes
  * @param {number} room
  */
-export function layOut(inputs, nodeWidth, room) {
+export function layOut(inputs, sizes, room) {
   const readers = reversed(inputs);
   const unplaced = new Set([...inputs.keys()].sort(compareNames));
   const parts = [];
   for (const node of unplaced) {
     const nodes = [...reachable([node], inputs, readers)];
     for (const member of nodes) unplaced.delete(member);
-    parts.push(place(layersOf(nodes, inputs), nodeWidth, room));
+    parts.push(place(layersOf(nodes, inputs), sizes, room));
   }
   return parts.sort((a, b) => b.positions.size - a.positions.size);
 }

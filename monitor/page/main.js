@@ -90,18 +90,21 @@ function showProblem(title, detail = "") {
   document.body.classList.toggle("disconnected", Boolean(title));
 }
 
-/** @param {Target[]} targets */
+/**
+ * A choice holds even while its target is missing, lest another database be taken for it.
+ * @param {Target[]} targets
+ */
 function chooseTarget(targets) {
-  const names = targets.map(({ name }) => name);
   const offered = [...targetChoice.options].map(({ value }) => value);
-  const chosen = targets.find(({ name }) => name === targetChoice.value) ?? targets.at(0);
-  if (String(names) !== String(offered)) {
+  const chosen = offered.length ? [targetChoice.value] : [];
+  const names = [...new Set([...chosen, ...targets.map(({ name }) => name)])].sort();
+  if (JSON.stringify(names) !== JSON.stringify(offered)) {
     targetChoice.replaceChildren(
-      ...names.map((name) => new Option(name, name, false, name === chosen?.name)),
+      ...names.map((name) => new Option(name, name, false, chosen.includes(name))),
     );
   }
-  targetChoice.hidden = targets.length < 2;
-  return chosen;
+  targetChoice.hidden = names.length < 2;
+  return targets.find(({ name }) => name === targetChoice.value);
 }
 
 /**
