@@ -5,6 +5,7 @@
 
 pub mod case;
 mod churn;
+mod cluster;
 mod compare;
 mod database;
 pub mod random;
@@ -12,11 +13,13 @@ pub mod runner;
 mod server;
 mod session;
 mod stream;
+pub mod tpch;
 mod wait;
 
 use std::fmt::Debug;
 use std::str::FromStr;
 
+pub use cluster::{Cluster, anonymous_memory};
 pub use database::Database;
 pub use server::{Server, output};
 pub use session::{Row, Session, SqlError, literal};

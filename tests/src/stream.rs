@@ -93,6 +93,13 @@ impl Session {
         self.run(&stream.create_sql(mode));
     }
 
+    #[track_caller]
+    pub fn create_all(&self, mode: Mode, streams: &[Stream]) {
+        for &stream in streams {
+            self.create_in(mode, stream);
+        }
+    }
+
     /// Creates a DIFFERENTIAL stream table that the scheduler refreshes.
     #[track_caller]
     pub fn create_scheduled(&self, schedule: &str, stream: Stream) {
@@ -155,12 +162,32 @@ impl Session {
         self.assert_current(stream);
     }
 
+    /// Refreshes, and says what is amiss if the result is wrong or anything was recomputed.
+    pub fn try_incremental(&self, stream: Stream) -> Result<Option<String>, SqlError> {
+        self.try_run(&stream.refresh_sql())?;
+        match self.try_difference(stream.name, stream.query)? {
+            None => self.try_recompute_reason(stream),
+            wrong => Ok(wrong),
+        }
+    }
+
     /// Like `assert_refreshes`, and nothing may be recomputed.
     #[track_caller]
     pub fn assert_incremental(&self, stream: Stream) {
-        self.assert_refreshes(stream);
-        let reason = self.try_recompute_reason(stream).expect("a history");
-        assert_eq!(reason, None, "{} was recomputed", stream.name);
+        let outcome = self.try_incremental(stream);
+        if let Some(problem) = outcome.unwrap_or_else(|error| Some(error.to_string())) {
+            panic!(
+                "refreshing {}: {problem}\nits query: {:.300}",
+                stream.name, stream.query
+            );
+        }
+    }
+
+    #[track_caller]
+    pub fn assert_all_incremental(&self, streams: &[Stream]) {
+        for &stream in streams {
+            self.assert_incremental(stream);
+        }
     }
 
     /// Like `assert_refreshes`, and the history must own up to a recompute, with a reason.

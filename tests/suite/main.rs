@@ -1,4 +1,22 @@
 //! The black-box tests, in one binary so that they link once. A new topic is a new module.
 
+mod api;
+mod backups;
+mod bad_input;
+mod capture;
 mod cases;
+mod chains;
+mod clock;
+mod concurrency;
+mod crashes;
+mod ddl;
+mod explain;
+mod fan_out;
+mod immediate;
+mod limits;
 mod random_queries;
+mod replication;
+mod roles;
+mod soak;
+mod support;
+mod tpch;

@@ -1,0 +1,138 @@
+//! End-to-end benchmarks, on the server that `PGHOST`, `PGPORT` and `PGUSER` name.
+//!
+//! Each compares like with like in one run, and checks that the stream tables are right. Times
+//! are medians in milliseconds, after one warm-up round.
+
+mod auto;
+mod cold;
+mod measure;
+mod memory;
+mod pgbench;
+mod report;
+mod sliding;
+mod tpch;
+mod twins;
+mod workloads;
+
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use harness::Mode;
+
+use report::Report;
+
+/// End-to-end benchmarks of pg_trickle. With no command, runs them all.
+#[derive(Parser)]
+struct Arguments {
+    #[command(subcommand)]
+    benchmark: Option<Benchmark>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Args)]
+struct Options {
+    /// Rows in the main table; `memory` and the last size of `growth` take ten times as many
+    #[arg(long, global = true, default_value_t = 1_000_000)]
+    rows: u64,
+    /// Timed rounds
+    #[arg(long, global = true, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// A setting for every session
+    #[arg(long, global = true, value_name = "NAME=VALUE")]
+    set: Vec<String>,
+    /// `workloads`, `reordering`, `cold`: time a twin stream table with this setting changed
+    #[arg(long, global = true, value_name = "NAME=VALUE")]
+    versus: Vec<String>,
+    /// `workloads`: the refresh mode
+    #[arg(long, global = true, default_value = "DIFFERENTIAL")]
+    mode: Mode,
+    /// `tpch`: the scale factor
+    #[arg(long, global = true, default_value_t = 0.5)]
+    scale: f64,
+    /// `tpch`: the queries to run, as in 1,6,17 [default: all]
+    #[arg(long, global = true, value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=22))]
+    queries: Vec<u8>,
+    /// `immediate`: the length of each pgbench run
+    #[arg(long, global = true, default_value_t = 10)]
+    seconds: u32,
+}
+
+impl Options {
+    /// The twin's settings: `--versus`, or else `default`.
+    fn versus_or(&self, default: &str) -> Vec<String> {
+        if self.versus.is_empty() {
+            vec![default.into()]
+        } else {
+            self.versus.clone()
+        }
+    }
+}
+
+#[derive(Args, Default)]
+struct Choice {
+    /// Parts of the names of the workloads to run
+    names: Vec<String>,
+}
+
+#[derive(Subcommand)]
+enum Benchmark {
+    /// Each workload against REFRESH MATERIALIZED VIEW
+    Workloads(Choice),
+    /// The 22 queries of TPC-H against REFRESH MATERIALIZED VIEW
+    Tpch,
+    /// A backend's peak memory in a bulk insert and in its refresh
+    Memory,
+    /// Time and WAL for the same change as the table grows [default: window_append]
+    Growth(Choice),
+    /// AUTO against DIFFERENTIAL and FULL, from 0.01% to 100% of the rows changed
+    Auto(Choice),
+    /// Each reordering rule against the order as written
+    Reordering(Choice),
+    /// A join with and without prefetching, on a cold cache and on a warm one
+    Cold,
+    /// pgbench with three IMMEDIATE stream tables against none
+    Immediate,
+    /// A "last hour" aggregate against REFRESH MATERIALIZED VIEW
+    Sliding,
+}
+
+impl Benchmark {
+    fn all() -> Vec<Self> {
+        let any = Choice::default;
+        vec![
+            Self::Workloads(any()),
+            Self::Tpch,
+            Self::Memory,
+            Self::Growth(any()),
+            Self::Auto(any()),
+            Self::Reordering(any()),
+            Self::Cold,
+            Self::Immediate,
+            Self::Sliding,
+        ]
+    }
+
+    fn run(&self, options: &Options, report: &Report) {
+        match self {
+            Self::Workloads(choice) => workloads::against_full(options, &choice.names, report),
+            Self::Tpch => tpch::run(options, report),
+            Self::Memory => memory::run(options, report),
+            Self::Growth(choice) => workloads::growth(options, &choice.names, report),
+            Self::Auto(choice) => auto::run(options, &choice.names, report),
+            Self::Reordering(choice) => workloads::reordering(options, &choice.names, report),
+            Self::Cold => cold::run(options, report),
+            Self::Immediate => pgbench::run(options, report),
+            Self::Sliding => sliding::run(options, report),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let Arguments { benchmark, options } = Arguments::parse();
+    let report = Report::default();
+    for benchmark in benchmark.map_or_else(Benchmark::all, |one| vec![one]) {
+        report.attempt("the benchmark", || benchmark.run(&options, &report));
+    }
+    report.exit_code()
+}

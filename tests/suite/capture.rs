@@ -1,0 +1,190 @@
+//! Ways of writing that a case file cannot express, and the change log's upkeep.
+
+use harness::{Mode, Session, wait_until};
+
+use crate::support::*;
+
+/// The change logs, known only by their shape: each one's name and its column of batches.
+fn logs(db: &Session) -> Vec<(String, String)> {
+    let found = db.run(
+        "SELECT a.attrelid::regclass, quote_ident(b.attname)
+         FROM pg_attribute a JOIN pg_attribute b USING (attrelid) JOIN pg_class c ON c.oid = a.attrelid
+         WHERE a.atttypid = 'xid8'::regtype AND b.atttypid = 'bytea'::regtype AND relkind = 'r'",
+    );
+    assert!(
+        !found.is_empty(),
+        "no table with an xid8 and a bytea column"
+    );
+    let text = |value: &Option<String>| value.clone().expect("a name");
+    found
+        .iter()
+        .map(|row| (text(&row[0]), text(&row[1])))
+        .collect()
+}
+
+#[test]
+fn copy_from() {
+    let db = database_with(&ALL);
+    db.copy_in(
+        "COPY src FROM STDIN",
+        (1000..4000).map(|id| format!("{id}\t{}\t\\N", id % 25)),
+    );
+    db.assert_all_incremental(&ALL);
+}
+
+#[test]
+fn prepared_transactions_count_once_committed() {
+    let db = database_with(&ALL);
+    let (writer, gid) = (db.another(), &db.database);
+    for (id, ending) in [(1000, "COMMIT"), (1001, "ROLLBACK"), (1002, "COMMIT")] {
+        writer.run(&format!(
+            "BEGIN; INSERT INTO src VALUES ({id}, 1, 1); PREPARE TRANSACTION '{gid}'"
+        ));
+        writer.run("UPDATE src SET v = v + 1 WHERE id = 7");
+        db.assert_all_incremental(&ALL);
+        db.run(&format!("{ending} PREPARED '{gid}'"));
+        db.assert_all_incremental(&ALL);
+    }
+}
+
+#[test]
+fn savepoints_around_full_batches_and_refreshes() {
+    let db = database_with(&ALL);
+    let insert = |from: i32, count: i32| {
+        db.run(&format!(
+            "INSERT INTO src SELECT g, g % 20, g FROM generate_series({from}, {from} + {count}) g"
+        ));
+    };
+    db.run("BEGIN");
+    insert(1_000, 10);
+    db.run("SAVEPOINT a");
+    insert(10_000, 3000);
+    db.run("SAVEPOINT b; DELETE FROM src WHERE id % 2 = 0; RELEASE b");
+    db.assert_all_incremental(&ALL);
+    db.run("ROLLBACK TO a");
+    insert(20_000, 1500);
+    db.run("SAVEPOINT c");
+    db.refused("INSERT INTO src SELECT 200 + g % 2500, 1, 1 FROM generate_series(2000, 9000) g");
+    db.run("ROLLBACK TO c; SAVEPOINT d; TRUNCATE src; ROLLBACK TO d; COMMIT");
+    db.assert_all_incremental(&ALL);
+}
+
+#[test]
+fn a_transaction_that_creates_writes_and_refreshes() {
+    let db = database_with(&[ROWS]);
+    db.run("BEGIN");
+    write(&db);
+    db.create_all(Mode::Differential, &ALL[1..]);
+    write(&db);
+    db.assert_all_incremental(&ALL);
+    write(&db);
+    db.run("COMMIT");
+    db.assert_all_incremental(&ALL);
+}
+
+#[test]
+fn a_procedure_that_commits_and_a_deferred_trigger_that_writes() {
+    let db = database_with(&ALL);
+    db.run(
+        "CREATE FUNCTION bump() RETURNS trigger LANGUAGE plpgsql
+         AS 'BEGIN UPDATE src SET v = v + 1 WHERE grp = new.grp; RETURN NULL; END';
+         CREATE CONSTRAINT TRIGGER bump AFTER UPDATE ON dim INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION bump()",
+    );
+    db.run(
+        "DO $$ BEGIN FOR i IN 1..6 LOOP
+           UPDATE dim SET label = label || '.' WHERE grp = i;
+           IF i % 3 = 0 THEN ROLLBACK; ELSE COMMIT; END IF;
+         END LOOP; END $$",
+    );
+    db.assert_all_incremental(&ALL);
+}
+
+#[test]
+fn a_refresh_in_the_middle_of_a_write_is_refused_or_harmless() {
+    let db = database_with(&ALL);
+    for stream in ALL {
+        let refresh = stream.refresh_sql();
+        let sql = format!(
+            "WITH u AS (UPDATE src SET v = v + 1 RETURNING 1) {refresh} FROM (SELECT count(*) FROM u) n"
+        );
+        if let Err(error) = db.try_run(&sql) {
+            assert!(error.is_refusal(), "{error}");
+        }
+    }
+    assert_working(&db, &ALL);
+}
+
+#[test]
+fn a_change_to_an_unread_column_is_no_data() {
+    let db = database();
+    db.run("ALTER TABLE src ADD note text");
+    db.create(TOTALS);
+    db.run("UPDATE src SET note = 'seen', v = v");
+    db.assert_refreshes(TOTALS);
+    assert_eq!(db.last_action(TOTALS), "NO_DATA");
+}
+
+#[test]
+fn the_log_keeps_what_a_slow_reader_needs_and_then_lets_go() {
+    let db = database_with(&[ROWS, TOTALS]);
+    for _ in 0..100 {
+        write(&db);
+        db.refresh(ROWS);
+    }
+    db.assert_incremental(TOTALS);
+    wait_until("the log is cleaned", || {
+        db.run("UPDATE src SET v = v + 1 WHERE id = 150");
+        db.assert_incremental(ROWS);
+        db.assert_incremental(TOTALS);
+        logs(&db).iter().map(|(log, _)| db.count(log)).sum::<i64>() < 50
+    });
+}
+
+#[test]
+fn a_damaged_batch_gives_a_recompute() {
+    let db = database_with(&ALL);
+    for damage in [
+        "''",
+        "substr(#, 1, length(#) / 2)",
+        "sha512(#)",
+        "substr(#, 1, 8) || decode(repeat('ff', length(#)), 'hex')",
+    ] {
+        write(&db);
+        for (log, bytes) in logs(&db) {
+            db.run(&format!(
+                "UPDATE {log} SET {bytes} = {}",
+                damage.replace('#', &bytes)
+            ));
+        }
+        ALL.into_iter()
+            .for_each(|stream| db.assert_recomputes(stream));
+    }
+    assert_working(&db, &ALL);
+}
+
+#[test]
+fn a_disabled_or_dropped_trigger_is_noticed() {
+    let drop_triggers = "DO $$ DECLARE t name; BEGIN
+        FOR t IN SELECT tgname FROM pg_trigger WHERE tgrelid = 'src'::regclass LOOP
+          EXECUTE format('DROP TRIGGER %I ON src', t);
+        END LOOP; END $$";
+    let disable = "ALTER TABLE src DISABLE TRIGGER ALL";
+    for (before, after) in [
+        (disable, ""),
+        (disable, "ALTER TABLE src ENABLE TRIGGER ALL"),
+        (drop_triggers, ""),
+    ] {
+        let db = database_with(&[TOTALS, ROWS]);
+        let refusal = db.try_run(before).err();
+        assert!(
+            refusal.as_ref().is_none_or(|error| error.is_refusal()),
+            "{refusal:?}"
+        );
+        write(&db);
+        db.run(after);
+        match db.try_run(&TOTALS.refresh_sql()) {
+            Ok(_) => assert_working(&db, &[TOTALS, ROWS]),
+            Err(error) => assert!(error.assert_mentions("trigger").is_refusal()),
+        }
+    }
+}
