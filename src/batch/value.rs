@@ -1,0 +1,134 @@
+//! Single values and rows, compared by binary image: `1.0` is not `1.00`.
+
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+
+/// How a type's values are held in a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Passed by value, in at most four bytes.
+    Narrow,
+    /// Passed by value, in eight bytes.
+    Wide,
+    Numeric,
+    Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Value<'a> {
+    Null,
+    /// A by-value datum, sign-extended.
+    Word(i64),
+    /// A by-reference datum, detoasted and without its length header.
+    Bytes(Cow<'a, [u8]>),
+}
+
+pub type Row = Vec<Value<'static>>;
+
+impl Value<'_> {
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
+    }
+
+    pub fn word(&self) -> Option<i64> {
+        match self {
+            Self::Word(word) => Some(*word),
+            _ => None,
+        }
+    }
+
+    pub fn bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    pub fn borrowed(&self) -> Value<'_> {
+        match self {
+            Self::Null => Value::Null,
+            Self::Word(word) => Value::Word(*word),
+            Self::Bytes(bytes) => Value::Bytes(Cow::Borrowed(bytes)),
+        }
+    }
+
+    pub fn into_owned(self) -> Value<'static> {
+        match self {
+            Self::Null => Value::Null,
+            Self::Word(word) => Value::Word(word),
+            Self::Bytes(bytes) => Value::Bytes(Cow::Owned(bytes.into_owned())),
+        }
+    }
+
+    pub fn owned(&self) -> Value<'static> {
+        self.borrowed().into_owned()
+    }
+
+    /// The memory that an owned copy takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.bytes().map_or(0, <[u8]>::len)
+    }
+}
+
+impl<'a> From<&'a [u8]> for Value<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self::Bytes(Cow::Borrowed(bytes))
+    }
+}
+
+impl From<Vec<u8>> for Value<'_> {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Bytes(Cow::Owned(bytes))
+    }
+}
+
+/// A row as one string of bytes. Two rows are identical exactly when their images are.
+///
+/// Hashes of images are kept in indexes, so this form must not change.
+#[derive(Clone, Copy)]
+pub struct Image<'a>(pub &'a [u8]);
+
+impl Image<'_> {
+    pub fn append(out: &mut Vec<u8>, value: &Value) {
+        match value {
+            Value::Null => out.push(0),
+            Value::Word(word) => {
+                out.push(1);
+                out.extend_from_slice(&word.to_le_bytes());
+            }
+            Value::Bytes(bytes) => {
+                out.push(2);
+                out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+                out.extend_from_slice(bytes);
+            }
+        }
+    }
+
+    pub fn of<'v>(values: impl IntoIterator<Item = &'v Value<'v>>) -> Vec<u8> {
+        let mut out = Vec::with_capacity(64);
+        values.into_iter().for_each(|value| Image::append(&mut out, value));
+        out
+    }
+}
+
+impl<'a> Iterator for Image<'a> {
+    type Item = Value<'a>;
+
+    fn next(&mut self) -> Option<Value<'a>> {
+        let (tag, rest) = self.0.split_first()?;
+        let (value, rest) = match tag {
+            0 => (Value::Null, rest),
+            1 => {
+                let (word, rest) = rest.split_first_chunk()?;
+                (Value::Word(i64::from_le_bytes(*word)), rest)
+            }
+            _ => {
+                let (length, rest) = rest.split_first_chunk()?;
+                let (bytes, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+                (bytes.into(), rest)
+            }
+        };
+        self.0 = rest;
+        Some(value)
+    }
+}

@@ -1,0 +1,164 @@
+//! The cost model. The cost of a plan is the total of its intermediate rows.
+//!
+//! Cardinalities and selectivities come from the server's planner, and so from `pg_statistic`.
+
+use super::delta::Engine;
+use super::expr::Expr;
+use super::plan::Plan;
+use super::sql::all;
+use super::tree::NodeId;
+use serde::{Deserialize, Serialize};
+
+/// Joins of up to this many inputs are ordered exhaustively, and larger ones greedily.
+const MAX_EXHAUSTIVE: usize = 8;
+
+/// An expression that costs more than this many simple operators is worth evaluating only once
+/// for each distinct row.
+pub const COSTLY_EXPRESSION: f64 = 50.0;
+
+/// The inputs of an inner join and the predicates between them.
+pub struct JoinGraph {
+    /// The rows of each input that pass its own predicates.
+    rows: Vec<f64>,
+    /// Sets of inputs, each with the selectivity of the predicates that read just those.
+    edges: Vec<(Vec<usize>, f64)>,
+}
+
+impl JoinGraph {
+    pub fn new(plan: &Plan, id: NodeId, on: &[Expr], engine: &mut dyn Engine) -> Self {
+        let inputs = &plan.tree[id].inputs;
+        if inputs.len() == 2 {
+            // Starting from either delta, there is one order.
+            return Self { rows: vec![1.0; 2], edges: Vec::new() };
+        }
+        Self::estimated(plan, id, on, engine)
+    }
+
+    pub fn estimated(plan: &Plan, id: NodeId, on: &[Expr], engine: &mut dyn Engine) -> Self {
+        let inputs = &plan.tree[id].inputs;
+        let mut groups = std::collections::BTreeMap::<Vec<usize>, Vec<&Expr>>::new();
+        for predicate in on {
+            let read = (0..inputs.len()).filter(|n| predicate.reads_any(&plan.tree[inputs[*n]].columns));
+            groups.entry(read.collect()).or_default().push(predicate);
+        }
+        let mut estimate = |members: &[usize], on: &[&Expr]| {
+            let items = super::sql::list(members.iter().map(|n| plan.item(inputs[*n])));
+            engine.estimate(&format!("SELECT FROM {items} WHERE {}", all(on))).max(1.0)
+        };
+        let own = |n: usize| groups.get(&vec![n]).map_or(&[][..], Vec::as_slice);
+        let rows = (0..inputs.len()).map(|n| estimate(&[n], own(n))).collect();
+        let edges = groups.iter().filter(|(members, _)| members.len() > 1).map(|(members, on)| {
+            let product: f64 = members.iter().map(|n| estimate(&[*n], &[])).product();
+            (members.clone(), estimate(members, on) / product)
+        });
+        Self { rows, edges: edges.collect() }
+    }
+
+    /// The factor by which joining `next` multiplies the rows, given the inputs already joined.
+    fn fan_out(&self, next: usize, joined: impl Fn(usize) -> bool) -> f64 {
+        self.rows[next] * self.closed_edges(next, joined).product::<f64>()
+    }
+
+    fn closed_edges(&self, next: usize, joined: impl Fn(usize) -> bool) -> impl Iterator<Item = f64> {
+        let closes = move |members: &[usize]| members.contains(&next) && members.iter().all(|n| *n == next || joined(*n));
+        self.edges.iter().filter(move |(members, _)| closes(members)).map(|(_, selectivity)| *selectivity)
+    }
+
+    /// The rows after each join of `order`, with `delta_rows` rows in the place of input `start`.
+    pub fn intermediate_rows(&self, order: &[usize], start: usize, delta_rows: f64) -> Vec<f64> {
+        let step = |rows: &mut f64, (done, next): (usize, &usize)| {
+            *rows *= self.fan_out(*next, |n| order[..done].contains(&n));
+            *rows *= if *next == start { delta_rows / self.rows[start] } else { 1.0 };
+            Some(*rows)
+        };
+        order.iter().enumerate().scan(1.0, step).collect()
+    }
+
+    /// The cheapest order that begins with `start`. Any order of an inner join is valid.
+    pub fn best_order(&self, start: usize) -> Vec<usize> {
+        let count = self.rows.len();
+        if count > MAX_EXHAUSTIVE {
+            return self.extend(start, |next, order| self.fan_out(next, |n| order.contains(&n)));
+        }
+        // For each set of inputs: the least cost of joining them, their rows, and the last joined.
+        let mut best = vec![None::<(f64, f64, usize)>; 1 << count];
+        best[1 << start] = Some((0.0, 1.0, start));
+        for set in 0..best.len() {
+            let Some((cost, rows, _)) = best[set] else { continue };
+            for next in (0..count).filter(|next| set & 1 << next == 0) {
+                let rows = rows * self.fan_out(next, |n| set & 1 << n != 0);
+                let slot = &mut best[set | 1 << next];
+                if slot.is_none_or(|(known, ..)| cost + rows < known) {
+                    *slot = Some((cost + rows, rows, next));
+                }
+            }
+        }
+        let (mut order, mut set) = (Vec::new(), best.len() - 1);
+        while let Some((_, _, last)) = best[set] {
+            order.insert(0, last);
+            set &= !(1 << last);
+        }
+        order
+    }
+
+    /// The order as written from `start` on, except that a cross product waits as long as it can.
+    pub fn connected_order(&self, start: usize) -> Vec<usize> {
+        self.extend(start, |next, order| self.closed_edges(next, |n| order.contains(&n)).next().map_or(1.0, |_| 0.0))
+    }
+
+    fn extend(&self, start: usize, price: impl Fn(usize, &[usize]) -> f64) -> Vec<usize> {
+        let mut order = vec![start];
+        while let Some((next, _)) = (0..self.rows.len())
+            .filter(|next| !order.contains(next))
+            .map(|next| (next, price(next, &order)))
+            .min_by(|a, b| a.1.total_cmp(&b.1))
+        {
+            order.push(next);
+        }
+        order
+    }
+}
+
+/// What AUTO has measured of a stream table, not counting the writes that either way makes.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Timings {
+    pub full_ms: f64,
+    /// The time of a differential refresh with as many changes as its sources have rows, over
+    /// `full_ms`.
+    pub ratio: Option<f64>,
+}
+
+/// How much is pending. An update counts twice.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    pub changes: u64,
+    /// The changes over the rows, summed over the sources.
+    pub fraction: f64,
+}
+
+impl Load {
+    /// Below this, fixed costs and noise decide, so nothing is learnt and nothing recomputed.
+    fn is_large(self) -> bool {
+        self.changes >= 2_000 && self.fraction >= 0.03
+    }
+}
+
+impl Timings {
+    /// `prior` stands in for the ratio until one is measured.
+    pub fn prefers_full(&self, load: Load, prior: f64) -> bool {
+        load.is_large() && load.fraction * self.ratio.unwrap_or(prior) > 1.0
+    }
+
+    pub fn record_differential(&mut self, load: Load, ms: f64) {
+        if load.is_large() && self.full_ms > 0.0 {
+            let measured = ms / load.fraction / self.full_ms;
+            self.ratio = Some(self.ratio.map_or(measured, |known| (known * measured).sqrt()));
+        }
+    }
+
+    /// Each recompute lowers the ratio a little, so that a bad measurement is retried in the end.
+    pub fn record_full(&mut self, ms: f64) {
+        self.full_ms = ms;
+        self.ratio = self.ratio.map(|ratio| ratio * 0.95);
+    }
+}

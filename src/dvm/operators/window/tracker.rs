@@ -1,0 +1,360 @@
+//! Computes one window function for row after row of a walk.
+
+use super::maintain::{Cursor, Entry, Seek, WindowOperator};
+use super::run::{Attempt, GiveUp, Run};
+use super::{Bound, Call, Function, Strategy, Window};
+use crate::batch::{Row, Value};
+use crate::dvm::expr::{Column, Family};
+use crate::dvm::operators::accumulators::{self, Sum};
+use crate::dvm::operators::{Comparator, InRange, Server};
+use crate::dvm::plan::Stage;
+use std::iter::Peekable;
+
+/// One end of a frame.
+struct Edge {
+    bound: Bound,
+    is_end: bool,
+    in_range: Option<InRange>,
+}
+
+impl Edge {
+    /// Whether `row` lies before this edge of the frame of `current`. `None` unless sort keys say.
+    fn follows(&self, operator: &WindowOperator, row: &Row, current: &Row) -> Option<bool> {
+        let by_keys = || if self.is_end { operator.compare_keys(row, current).is_le() } else { operator.compare_keys(row, current).is_lt() };
+        match (&self.bound, &self.in_range) {
+            (Bound::Peers, _) => Some(by_keys()),
+            (Bound::Range { preceding, .. }, Some(in_range)) => {
+                let key = &operator.order[0];
+                let (value, base) = (&row[key.position], &current[key.position]);
+                if value.is_null() || base.is_null() {
+                    return Some(by_keys());
+                }
+                Some(in_range(value, base, *preceding != key.descending, self.is_end != key.descending) == self.is_end)
+            }
+            _ => None,
+        }
+    }
+
+    /// The first row that is not before this edge of the frame of row `index`. It never moves back
+    /// from `last`, where it was for the row before.
+    fn find(&self, operator: &WindowOperator, run: &mut Run, index: i64, last: Option<i64>) -> Attempt<i64> {
+        let is_before = |run: &Run, other: i64| match self.bound {
+            Bound::Rows(rows) => other < index + rows + i64::from(self.is_end),
+            _ => self.follows(operator, &run[other], &run[index]) == Some(true),
+        };
+        let mut edge = last.unwrap_or(index);
+        while last.is_none() && run.has(edge - 1)? && !is_before(run, edge - 1) {
+            edge -= 1;
+        }
+        while run.has(edge)? && is_before(run, edge) {
+            edge += 1;
+        }
+        Ok(edge)
+    }
+}
+
+/// A call, with its columns as positions in the state.
+pub struct Method {
+    function: Function,
+    strategy: Strategy,
+    output: usize,
+    /// The value or argument; the default or row number; and a sliding call's count and first key.
+    argument: Option<usize>,
+    second: Option<usize>,
+    sliding: Option<[usize; 2]>,
+    /// The families of the argument and of the result.
+    families: [Family; 2],
+    compare: Option<Comparator>,
+    edges: [Edge; 2],
+    /// How many rows before and after the current one it reads.
+    pub reach: [i64; 2],
+}
+
+impl Method {
+    pub fn new(call: &Call, window: &Window, stage: &Stage, server: &dyn Server) -> Self {
+        let (argument, second, sliding): (Option<&Column>, _, _) = match &call.function {
+            Function::Rank(number) => (None, number.as_ref(), None),
+            Function::Shift { value, default, .. } => (Some(value), default.as_ref(), None),
+            Function::Nth(value, _) | Function::Last(value) => (Some(value), None, None),
+            Function::Fold { argument, sliding, .. } => (argument.as_ref(), None, sliding.as_ref()),
+            _ => (None, None, None),
+        };
+        let framed = matches!(call.function, Function::Nth(..) | Function::Last(_) | Function::Fold { .. });
+        let edge = |(bound, is_end): (&Bound, bool)| {
+            let bound = if framed { bound.clone() } else { Bound::Unbounded };
+            let in_range = if let Bound::Range { test, .. } = &bound { Some(server.in_range(test, &window.order[0].column.ty)) } else { None };
+            Edge { bound, is_end, in_range }
+        };
+        let is_extreme = matches!(call.function, Function::Fold { method: accumulators::Method::Least | accumulators::Method::Greatest, .. });
+        Self {
+            function: call.function.clone(),
+            strategy: call.strategy(),
+            output: stage.position(&call.column),
+            argument: argument.map(|column| stage.position(column)),
+            second: second.map(|column| stage.position(column)),
+            sliding: sliding.map(|columns| columns.each_ref().map(|column| stage.position(column))),
+            families: [argument.map_or(Family::Other, |column| column.ty.family), call.column.ty.family],
+            compare: argument.filter(|_| is_extreme).map(|column| server.comparator(&column.ty)),
+            edges: [(&call.frame.start, false), (&call.frame.end, true)].map(edge),
+            reach: match call.function {
+                Function::Shift { by, .. } => [(-by).max(0), by.max(0)],
+                _ if framed => call.frame.reach(),
+                _ => [0, 0],
+            },
+        }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.strategy == Strategy::Whole
+    }
+
+    /// Whether the RANGE frame of `row` reaches as far as `place`.
+    pub fn ends_after(&self, operator: &WindowOperator, place: &Row, row: &Row) -> bool {
+        self.edges[1].follows(operator, place, row) == Some(true)
+    }
+
+    /// Whether each edge of the RANGE frame of `row` has gone past `place`.
+    pub fn has_passed(&self, operator: &WindowOperator, place: &Row, row: &Row) -> bool {
+        self.edges.iter().all(|edge| edge.follows(operator, place, row) != Some(false))
+    }
+
+    fn argument<'r>(&self, row: &'r Row) -> &'r Value<'static> {
+        self.argument.map_or(&Value::Word(1), |position| &row[position])
+    }
+
+    fn fold(&self) -> Option<accumulators::Method> {
+        if let Function::Fold { method, .. } = self.function { Some(method) } else { None }
+    }
+
+    fn counts(&self) -> bool {
+        self.fold() == Some(accumulators::Method::Count)
+    }
+
+    fn identity(&self) -> Value<'static> {
+        if self.counts() { Value::Word(0) } else { Value::Null }
+    }
+
+    /// The result for a frame of just this row.
+    fn lift(&self, row: &Row) -> Attempt<Value<'static>> {
+        match self.argument(row) {
+            value if self.counts() => Ok(Value::Word((!value.is_null()).into())),
+            value if value.is_null() || self.families[0] == self.families[1] => Ok(value.clone()),
+            value => self.total([(self.families[0], value)]),
+        }
+    }
+
+    fn total<'v>(&self, values: impl IntoIterator<Item = (Family, &'v Value<'v>)>) -> Attempt<Value<'static>> {
+        let mut sum = Sum::default();
+        values.into_iter().for_each(|(family, value)| sum.add(family, value, false, 1));
+        sum.total(self.families[1]).map_err(|_| GiveUp)
+    }
+
+    /// The result for two adjacent frames together.
+    fn combine(&self, a: &Value<'static>, b: &Value<'static>) -> Attempt<Value<'static>> {
+        match (a, b, &self.compare) {
+            (Value::Null, only, _) | (only, Value::Null, _) => Ok(only.clone()),
+            (_, _, Some(_)) => Ok(if self.is_better(a, b) { a } else { b }.clone()),
+            (Value::Word(a), Value::Word(b), _) if self.families[1] == Family::Integer => a.checked_add(*b).map(Value::Word).ok_or(GiveUp),
+            _ => self.total([(self.families[1], a), (self.families[1], b)]),
+        }
+    }
+
+    fn is_better(&self, a: &Value, b: &Value) -> bool {
+        let ordering = self.compare.as_ref().expect("only extremes are compared")(a, b);
+        if self.fold() == Some(accumulators::Method::Least) { ordering.is_lt() } else { ordering.is_gt() }
+    }
+
+    /// For a frame that is the whole partition: its value, if the changes leave it as `witness`,
+    /// a row from before them, has it. Otherwise every row changes, and a recompute is as cheap.
+    pub fn constant(&self, operator: &WindowOperator, changes: &[(Row, i64)], witness: Option<&Entry>) -> Attempt<Value<'static>> {
+        if !self.is_whole() {
+            return Ok(Value::Null);
+        }
+        let stored = &witness.ok_or(GiveUp)?.values[self.output];
+        let mut values = changes.iter().map(|(row, weight)| (self.argument(row), *weight)).filter(|(value, _)| !value.is_null());
+        let at = |seek, skipped| operator.seek(&changes[0].0, seek).nth(skipped).map_or(Value::Null, |entry| self.argument(&entry.values).clone());
+        let unchanged = match self.function {
+            Function::Nth(_, n) => at(Seek::First, n as usize - 1) == *stored,
+            Function::Last(_) => at(Seek::Last, 0) == *stored,
+            _ if self.counts() => values.map(|(_, weight)| weight).sum::<i64>() == 0,
+            _ if self.compare.is_some() => values.all(|(value, _)| !stored.is_null() && self.is_better(stored, value)),
+            _ => {
+                let mut change = Sum::default();
+                values.for_each(|(value, weight)| change.add(self.families[0], value, false, weight));
+                change.is_zero()
+            }
+        };
+        unchanged.then(|| stored.clone()).ok_or(GiveUp)
+    }
+}
+
+/// Folds a moving frame in constant amortized time with no subtraction: the older part is kept as
+/// results of its suffixes, and the newer part as one result.
+#[derive(Default)]
+struct Queue {
+    suffixes: Vec<Value<'static>>,
+    /// Where the newer part starts and ends.
+    newer: Option<(i64, i64, Value<'static>)>,
+}
+
+impl Queue {
+    fn fold(&mut self, method: &Method, run: &Run, start: i64, end: i64) -> Attempt<Value<'static>> {
+        let (middle, folded, newer) = match &mut self.newer {
+            Some(newer) if start <= newer.0 => newer,
+            newer => {
+                self.suffixes = vec![method.identity()];
+                for index in (start..end).rev() {
+                    let longer = method.combine(&method.lift(&run[index])?, &self.suffixes[self.suffixes.len() - 1])?;
+                    self.suffixes.push(longer);
+                }
+                newer.insert((end, end, method.identity()))
+            }
+        };
+        for index in std::mem::replace(folded, end)..end {
+            *newer = method.combine(newer, &method.lift(&run[index])?)?;
+        }
+        self.suffixes.get((*middle - start) as usize).map_or(Ok(newer.clone()), |older| method.combine(older, newer))
+    }
+}
+
+/// A sliding frame: its sum and count, and the rows from its first on.
+struct Slide<'a> {
+    sum: Sum,
+    count: i64,
+    tail: Peekable<Cursor<'a>>,
+}
+
+pub struct Tracker<'a> {
+    operator: &'a WindowOperator<'a>,
+    method: &'a Method,
+    /// The last row's value, for running frames, or the partition's.
+    value: Value<'static>,
+    start: Option<i64>,
+    end: Option<i64>,
+    queue: Queue,
+    slide: Option<Slide<'a>>,
+    /// The partition's nth row, for a frame that starts with the partition.
+    nth: Option<Row>,
+}
+
+impl<'a> Tracker<'a> {
+    /// Starts at row `index`, from what the row before it has stored.
+    pub fn new(operator: &'a WindowOperator<'a>, method: &'a Method, constant: &Value<'static>, run: &mut Run, index: i64) -> Attempt<Self> {
+        let mut this = Self { operator, method, value: constant.clone(), start: None, end: None, queue: Queue::default(), slide: None, nth: None };
+        let seeded = run.has(index - 1)?;
+        if !run.has(index)? || !matches!(method.strategy, Strategy::Running | Strategy::Sliding) || matches!(method.function, Function::Derived) {
+            return Ok(this);
+        }
+        this.end = Some(if seeded { method.edges[1].find(operator, run, index - 1, None)? } else { index });
+        this.value = if seeded { run[index - 1][method.output].clone() } else { method.identity() };
+        if let Function::Nth(_, n) = method.function {
+            this.nth = operator.seek(&run[index], Seek::First).nth(n as usize - 1).map(|entry| entry.values);
+        }
+        if let Some([count, first_key]) = method.sliding {
+            let mut slide = Slide { sum: Sum::default(), count: 0, tail: operator.seek(&run[index], Seek::First).peekable() };
+            if seeded {
+                let mut first = run[index - 1].clone();
+                first[operator.order[0].position] = first[first_key].clone();
+                operator.set_tie(&mut first, i64::MIN);
+                slide.tail = operator.seek(&first, Seek::From).peekable();
+                slide.count = first[count].word().ok_or(GiveUp)?;
+            }
+            if !method.counts() && !this.value.is_null() {
+                slide.sum = Sum::resumed(method.families[1], &this.value, slide.count).ok_or(GiveUp)?;
+            }
+            this.slide = Some(slide);
+        }
+        Ok(this)
+    }
+
+    pub fn first_needed(&self) -> Option<i64> {
+        self.start.into_iter().chain(self.end).min()
+    }
+
+    /// Sets the call's value in `row`. Returns false if later rows must differ from what is stored.
+    pub fn advance(&mut self, run: &mut Run, index: i64, row: &mut Row) -> Attempt<bool> {
+        let method = self.method;
+        let previous = |run: &mut Run| Ok(run.value(index - 1, method.output)?.and_then(|value| value.word()));
+        let is_peer = |run: &Run| self.operator.compare_keys(&run[index - 1], &run[index]).is_eq();
+        let mut certain = true;
+        let value = match &method.function {
+            Function::Derived | Function::Other => return Ok(true),
+            _ if method.is_whole() => self.value.clone(),
+            Function::RowNumber => Value::Word(previous(run)?.unwrap_or(0) + 1),
+            Function::DenseRank => Value::Word(previous(run)?.map_or(1, |rank| rank + i64::from(!is_peer(run)))),
+            Function::Rank(_) => match previous(run)? {
+                Some(rank) if is_peer(run) => Value::Word(rank),
+                _ => row[method.second.expect("a rank has a row number")].clone(),
+            },
+            Function::Shift { by, .. } => match run.has(index + by)? {
+                true => method.argument(&run[index + by]).clone(),
+                false => method.second.map_or(Value::Null, |default| row[default].clone()),
+            },
+            _ => {
+                let last_end = self.end;
+                let end = *self.end.insert(method.edges[1].find(self.operator, run, index, last_end)?);
+                let entering = last_end.unwrap_or(end)..end;
+                match method.strategy {
+                    Strategy::Moving => self.moving(run, index, end)?,
+                    Strategy::Sliding => self.sliding(run, entering, row)?,
+                    _ => self.running(run, entering, &mut certain)?,
+                }
+            }
+        };
+        let carries = matches!(method.strategy, Strategy::Ordinal | Strategy::PeerCount | Strategy::Running);
+        let agrees = row[method.output] == value;
+        row[method.output] = value;
+        Ok(!carries || agrees && certain)
+    }
+
+    fn moving(&mut self, run: &mut Run, index: i64, end: i64) -> Attempt<Value<'static>> {
+        let method = self.method;
+        let start = *self.start.insert(method.edges[0].find(self.operator, run, index, self.start)?);
+        let at = |position: i64| if (start..end).contains(&position) { method.argument(&run[position]).clone() } else { Value::Null };
+        match method.function {
+            Function::Nth(_, n) => Ok(at(start + n - 1)),
+            Function::Last(_) => Ok(at(end - 1)),
+            _ if start >= end => Ok(method.identity()),
+            _ => self.queue.fold(method, run, start, end),
+        }
+    }
+
+    fn running(&mut self, run: &mut Run, entering: std::ops::Range<i64>, certain: &mut bool) -> Attempt<Value<'static>> {
+        let method = self.method;
+        let last = run.has(entering.end - 1)?.then(|| &run[entering.end - 1]);
+        match method.function {
+            Function::Nth(..) => {
+                let nth = self.nth.as_ref().filter(|nth| last.is_some_and(|last| self.operator.compare_places(nth, last).is_le()));
+                *certain = nth.is_some();
+                Ok(nth.map_or(Value::Null, |nth| method.argument(nth).clone()))
+            }
+            Function::Last(_) => Ok(last.map_or(Value::Null, |last| method.argument(last).clone())),
+            _ => {
+                for index in entering {
+                    self.value = method.combine(&self.value, &method.lift(&run[index])?)?;
+                }
+                Ok(self.value.clone())
+            }
+        }
+    }
+
+    fn sliding(&mut self, run: &Run, entering: std::ops::Range<i64>, row: &mut Row) -> Attempt<Value<'static>> {
+        let (method, operator) = (self.method, self.operator);
+        let (Some(Slide { sum, count, tail }), Some([counted, first_key])) = (&mut self.slide, method.sliding) else { return Err(GiveUp) };
+        let mut add = |row: &Row, weight| {
+            let value = method.argument(row);
+            *count += if value.is_null() { 0 } else { weight };
+            if !value.is_null() && !method.counts() {
+                sum.add(method.families[0], value, false, weight);
+            }
+        };
+        entering.for_each(|index| add(&run[index], 1));
+        while let Some(left) = tail.next_if(|entry| method.edges[0].follows(operator, &entry.values, row) == Some(true)) {
+            operator.server.check_for_interrupts();
+            add(&left.values, -1);
+        }
+        row[counted] = Value::Word(*count);
+        row[first_key] = tail.peek().ok_or(GiveUp)?.values[operator.order[0].position].clone();
+        if method.counts() { Ok(Value::Word(*count)) } else { sum.total(method.families[1]).map_err(|_| GiveUp) }
+    }
+}
