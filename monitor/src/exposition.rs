@@ -24,9 +24,7 @@ pub fn parse(text: &str) -> Result<Samples> {
 
 /// Escapes `text` for use between the quotes of a label's value.
 pub fn escape(text: &str) -> String {
-    text.replace('\\', r"\\")
-        .replace('"', r#"\""#)
-        .replace('\n', r"\n")
+    text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
 }
 
 fn parse_sample(line: &str) -> Option<(Labels, f64)> {

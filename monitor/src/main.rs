@@ -53,9 +53,7 @@ async fn serve(arguments: &ArgMatches) -> Result<()> {
         }
     };
     let address: &SocketAddr = arguments.get_one("listen").expect("it has a default");
-    let listener = TcpListener::bind(address)
-        .await
-        .with_context(|| format!("could not listen on {address}"))?;
+    let listener = TcpListener::bind(address).await.with_context(|| format!("could not listen on {address}"))?;
     println!("http://{}/", listener.local_addr()?);
     Ok(axum::serve(listener, http::router(database, backend)).await?)
 }

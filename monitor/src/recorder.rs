@@ -21,10 +21,7 @@ pub async fn run(database: Arc<Database>, store: Arc<RwLock<Store>>) {
         let store = store.clone();
         // A long query may hold the lock, so wait for it away from the event loop.
         tokio::task::spawn_blocking(move || {
-            store
-                .write()
-                .expect("no writer panics")
-                .record(time, samples);
+            store.write().expect("no writer panics").record(time, samples);
         })
         .await
         .expect("recording does not panic");

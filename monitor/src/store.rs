@@ -72,11 +72,7 @@ pub struct Store {
 
 impl Default for Store {
     fn default() -> Self {
-        Self {
-            scrapes: VecDeque::new(),
-            histories: BTreeMap::new(),
-            max_bytes: MAX_BYTES,
-        }
+        Self { scrapes: VecDeque::new(), histories: BTreeMap::new(), max_bytes: MAX_BYTES }
     }
 }
 
@@ -102,11 +98,7 @@ impl Store {
 
     /// Every series, in the order of its labels.
     pub fn series(&self) -> impl Iterator<Item = Series<'_>> {
-        self.histories.iter().map(|(labels, history)| Series {
-            labels,
-            history,
-            store: self,
-        })
+        self.histories.iter().map(|(labels, history)| Series { labels, history, store: self })
     }
 
     fn scrapes_until(&self, time: Millis) -> usize {
@@ -116,8 +108,7 @@ impl Store {
     fn forget(&mut self, scrapes: usize) {
         self.scrapes.drain(..scrapes);
         let oldest = self.scrapes[0];
-        self.histories
-            .retain(|_, history| history.forget_before(oldest));
+        self.histories.retain(|_, history| history.forget_before(oldest));
     }
 
     fn bytes(&self) -> usize {
@@ -195,10 +186,7 @@ mod tests {
 
     #[test]
     fn size_stays_bounded_while_values_and_names_churn() {
-        let mut store = Store {
-            max_bytes: 50_000,
-            ..Store::default()
-        };
+        let mut store = Store { max_bytes: 50_000, ..Store::default() };
         for time in 0..3000 {
             let text = format!("a {time}\nb{{t=\"{}\"}} 1", time / 20);
             store.record(time, parse(&text).unwrap());

@@ -10,7 +10,10 @@ enum Values {
     Wide(Vec<i64>),
     /// The first value sets the scale. One that does not fit turns the column into `Binary`.
     Decimal(Vec<i64>, Option<u8>),
-    Binary { offsets: Vec<i32>, bytes: Vec<u8> },
+    Binary {
+        offsets: Vec<i32>,
+        bytes: Vec<u8>,
+    },
 }
 
 #[derive(Clone)]
@@ -94,9 +97,7 @@ impl ColumnBuilder {
         match self.values {
             Values::Narrow(words) => Vector::Int32(Int32Array::new(words.into(), nulls)),
             Values::Wide(words) => Vector::Int64(Int64Array::new(words.into(), nulls)),
-            Values::Decimal(words, scale) => {
-                Vector::Decimal(Int64Array::new(words.into(), nulls), scale.unwrap_or(0))
-            }
+            Values::Decimal(words, scale) => Vector::Decimal(Int64Array::new(words.into(), nulls), scale.unwrap_or(0)),
             Values::Binary { offsets, bytes } => {
                 Vector::Binary(BinaryArray::new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls))
             }

@@ -77,10 +77,8 @@ impl<'a> Reader<'a> {
         let weights: Vec<i64> = self.take(rows)?.iter().map(|weight| (*weight as i8).into()).collect();
         let mut columns = vec![None; wanted.len()];
         for _ in 0..stored {
-            let field = Field {
-                attribute: i16::from_ne_bytes(self.array()?),
-                type_oid: u32::from_ne_bytes(self.array()?),
-            };
+            let field =
+                Field { attribute: i16::from_ne_bytes(self.array()?), type_oid: u32::from_ne_bytes(self.array()?) };
             let column = self.column(rows)?;
             if let Some(position) = wanted.iter().position(|wanted| *wanted == field) {
                 columns[position] = Some(column.vector(rows)?);

@@ -60,7 +60,8 @@ impl JoinGraph {
     }
 
     fn closed_edges(&self, next: usize, joined: impl Fn(usize) -> bool) -> impl Iterator<Item = f64> {
-        let closes = move |members: &[usize]| members.contains(&next) && members.iter().all(|n| *n == next || joined(*n));
+        let closes =
+            move |members: &[usize]| members.contains(&next) && members.iter().all(|n| *n == next || joined(*n));
         self.edges.iter().filter(move |(members, _)| closes(members)).map(|(_, selectivity)| *selectivity)
     }
 

@@ -126,7 +126,8 @@ impl Rules<'_> {
         let inputs = 0..self.plan.tree[id].inputs.len();
         let changed: Vec<_> = inputs.filter_map(|position| Some((position, self.input(id, position)?))).collect();
         if let [(position, delta)] = &changed[..] {
-            let source = |old: &Column| columns.iter().find(|(_, from)| from[*position] == *old && from[*position].ty == old.ty);
+            let source =
+                |old: &Column| columns.iter().find(|(_, from)| from[*position] == *old && from[*position].ty == old.ty);
             let renamed = delta.renamed(|old| source(old).map(|(new, _)| new.clone()).filter(|new| new.ty == old.ty));
             if renamed.columns.iter().flatten().count() == columns.len() && renamed.columns.len() == columns.len() {
                 return Some(renamed);

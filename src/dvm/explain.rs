@@ -81,7 +81,9 @@ impl Plan {
             }
             Op::Lateral { .. } if kind == Some(StageKind::Lateral) => ("Lateral", "reevaluate_affected_rows", None),
             Op::Lateral { .. } => ("Lateral", "linear", None),
-            Op::Aggregate(_) if kind != Some(StageKind::Accumulate) => ("Aggregate", "reread_changed_groups", Some("a function or key has no accumulator")),
+            Op::Aggregate(_) if kind != Some(StageKind::Accumulate) => {
+                ("Aggregate", "reread_changed_groups", Some("a function or key has no accumulator"))
+            }
             Op::Aggregate(_) => match self.pipeline(id, switches) {
                 Ok(_) => ("VectorizedAggregate", "vectorized", None),
                 Err(reason) if switches.vectorized_aggregates => ("Aggregate", "vectorized_accumulators", Some(reason)),
@@ -90,12 +92,16 @@ impl Plan {
             Op::Window(window) => match (window.is_incremental(), switches.incremental_windows) {
                 (true, true) => ("Window", if window.cap.is_some() { "top_n" } else { "ordered_state" }, None),
                 (true, false) => ("Window", Strategy::Recompute.name(), Some("pg_trickle.incremental_windows is off")),
-                (false, _) => ("Window", Strategy::Recompute.name(), Some("a function or frame has no incremental rule")),
+                (false, _) => {
+                    ("Window", Strategy::Recompute.name(), Some("a function or frame has no incremental rule"))
+                }
             },
             Op::Limit(_) => ("Limit", "", None),
             Op::Collect(..) => ("Subquery", "", None),
             Op::Opaque { why: Afresh::Clock, .. } => ("Clock", "evaluate", None),
-            Op::Opaque { why: Afresh::NoRule(what), .. } => return ("Subquery", "recompute", Some(format!("{what} has no delta rule"))),
+            Op::Opaque { why: Afresh::NoRule(what), .. } => {
+                return ("Subquery", "recompute", Some(format!("{what} has no delta rule")));
+            }
         };
         if self.has_delta(id) { (name, strategy, reason.map(String::from)) } else { (name, "per_outer_row", None) }
     }
@@ -126,7 +132,8 @@ impl Plan {
 
     /// Estimates are for a change like the last one measured, or else for 1% of every source.
     pub fn explain(&self, measured: &Measurements, switches: Switches, engine: &mut dyn Engine) -> Value {
-        let mut estimate = Estimate { plan: self, engine, switches, changes: HashMap::new(), costs: [0.0; 2], orders: HashMap::new() };
+        let mut estimate =
+            Estimate { plan: self, engine, switches, changes: HashMap::new(), costs: [0.0; 2], orders: HashMap::new() };
         let order = self.tree.reachable(self.root);
         let is_scan = |id: &&NodeId| matches!(self.tree[**id].op, Op::Scan(_));
         let any_change = order.iter().filter(is_scan).any(|id| measured.get(&id.0).is_some_and(|last| last.rows > 0));
@@ -166,7 +173,8 @@ impl Plan {
 
     /// The operators, each after its inputs, with the inputs of joins in the given orders.
     fn order(&self, joins: &HashMap<NodeId, Vec<usize>>, switches: Switches) -> Vec<String> {
-        let (mut labels, mut seen, mut waiting) = (Vec::new(), std::collections::HashSet::new(), vec![(self.root, false)]);
+        let (mut labels, mut seen, mut waiting) =
+            (Vec::new(), std::collections::HashSet::new(), vec![(self.root, false)]);
         while let Some((id, expanded)) = waiting.pop() {
             if expanded {
                 labels.push(self.label(id, switches));
@@ -212,7 +220,8 @@ impl Estimate<'_> {
                 terms.sort_by(|a, b| a.1.total_cmp(&b.1));
                 let written: Vec<_> = (0..changes.len()).collect();
                 let rows = terms.into_iter().map(|(start, rows)| {
-                    let chosen = if self.switches.cost_based_planning { graph.best_order(start) } else { written.clone() };
+                    let chosen =
+                        if self.switches.cost_based_planning { graph.best_order(start) } else { written.clone() };
                     let steps = [&chosen, &written].map(|order| graph.intermediate_rows(order, start, rows));
                     let totals = steps.each_ref().map(|steps| steps.iter().sum::<f64>());
                     self.costs[0] += totals[0];

@@ -145,7 +145,8 @@ impl Plan {
 
     /// Whether a join reads the node with no stateful operator in between.
     fn is_joined(&self, id: NodeId) -> bool {
-        let readers = self.tree.reachable(self.root).into_iter().filter(|reader| self.tree[*reader].inputs.contains(&id));
+        let readers =
+            self.tree.reachable(self.root).into_iter().filter(|reader| self.tree[*reader].inputs.contains(&id));
         readers.into_iter().any(|reader| match self.tree[reader].op {
             Op::Join(_) | Op::Outer(..) | Op::Semi(..) => true,
             Op::Filter(_) | Op::Map(_) | Op::Union(_) => self.is_joined(reader),

@@ -68,14 +68,20 @@ impl Plan {
         let node = &self.tree[id];
         let from = match &node.op {
             Op::Scan(scan) => format!("{}{}", if scan.table.only { "ONLY " } else { "" }, scan.table.name),
-            Op::Generate { sql, yields, .. } | Op::Opaque { sql, yields, .. } if yields.is_empty() => format!("({sql}) g"),
+            Op::Generate { sql, yields, .. } | Op::Opaque { sql, yields, .. } if yields.is_empty() => {
+                format!("({sql}) g")
+            }
             Op::Generate { sql, yields, .. } | Op::Opaque { sql, yields, .. } => format!("({sql}) g({})", list(yields)),
-            Op::Filter(on) | Op::Join(on) => format!("{} WHERE {}", joined((0..node.inputs.len()).map(input), " CROSS JOIN "), all(on)),
+            Op::Filter(on) | Op::Join(on) => {
+                format!("{} WHERE {}", joined((0..node.inputs.len()).map(input), " CROSS JOIN "), all(on))
+            }
             Op::Map(_) | Op::Window(_) => input(0),
             Op::Outer(Padding::Left, on) => format!("{} LEFT JOIN {} ON {}", input(0), input(1), all(on)),
             Op::Outer(Padding::Full, on) => format!("{} FULL JOIN {} ON {}", input(0), input(1), all(on)),
             Op::Semi(..) | Op::Lateral { .. } => return self.row_by_row(id, &input(0), ""),
-            Op::Union(_) => return joined((0..node.inputs.len()).map(|n| self.branch(id, n, &input(n), "")), " UNION ALL "),
+            Op::Union(_) => {
+                return joined((0..node.inputs.len()).map(|n| self.branch(id, n, &input(n), "")), " UNION ALL ");
+            }
             Op::Aggregate(aggregate) => return aggregate.query(&input(0), ""),
             Op::Limit(limit) => {
                 let ties = if limit.with_ties { "WITH TIES" } else { "ONLY" };
@@ -86,7 +92,9 @@ impl Plan {
                 let value = match how {
                     Collect::Exists => format!("EXISTS (SELECT FROM {})", input(0)),
                     Collect::Scalar(value) => format!("(SELECT {value} FROM {})", input(0)),
-                    Collect::Array(value, order) => format!("ARRAY(SELECT {value} FROM {}{})", input(0), order_by(order)),
+                    Collect::Array(value, order) => {
+                        format!("ARRAY(SELECT {value} FROM {}{})", input(0), order_by(order))
+                    }
                 };
                 return format!("SELECT {value} AS {column}");
             }
@@ -100,7 +108,9 @@ impl Plan {
         let made = |column: &Column| match &node.op {
             Op::Scan(scan) => scan.fields.iter().find(|(own, _)| own == column).map(|(_, name)| identifier(name)),
             Op::Map(computed) => computed.iter().find(|(own, _)| own == column).map(|(_, expr)| expr.sql.clone()),
-            Op::Window(window) => window.calls.iter().find(|call| call.column == *column).map(|call| window.call_sql(call, None)),
+            Op::Window(window) => {
+                window.calls.iter().find(|call| call.column == *column).map(|call| window.call_sql(call, None))
+            }
             Op::Semi(Match::Mark(mark), on) if mark == column => Some(self.has_match(node.inputs[1], on)),
             _ => None,
         };
@@ -116,7 +126,9 @@ impl Plan {
             Op::Filter(on) => format!(" WHERE {}", all(on)),
             Op::Semi(Match::Semi, on) => format!(" WHERE {}", self.has_match(node.inputs[1], on)),
             Op::Semi(Match::Anti, on) => format!(" WHERE NOT {}", self.has_match(node.inputs[1], on)),
-            Op::Lateral { pad } => format!(" {} JOIN LATERAL {} ON true", if *pad { "LEFT" } else { "" }, self.item(node.inputs[1])),
+            Op::Lateral { pad } => {
+                format!(" {} JOIN LATERAL {} ON true", if *pad { "LEFT" } else { "" }, self.item(node.inputs[1]))
+            }
             _ => String::new(),
         };
         format!("SELECT {} FROM {from}{rest}", with_weight(self.targets(id), weight))

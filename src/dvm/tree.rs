@@ -72,7 +72,11 @@ pub enum Afresh {
 pub enum Op {
     Scan(Scan),
     /// Rows that depend on no table: VALUES or a function, as a query giving `yields`.
-    Generate { sql: String, yields: Vec<Column>, reads: Columns },
+    Generate {
+        sql: String,
+        yields: Vec<Column>,
+        reads: Columns,
+    },
     Filter(Vec<Expr>),
     /// Adds computed columns.
     Map(Vec<(Column, Expr)>),
@@ -81,7 +85,9 @@ pub enum Op {
     Outer(Padding, Vec<Expr>),
     Semi(Match, Vec<Expr>),
     /// Evaluates the second input for each row of the first, whose columns it reads.
-    Lateral { pad: bool },
+    Lateral {
+        pad: bool,
+    },
     /// UNION ALL: each column with the one it comes from in each input.
     Union(Vec<(Column, Vec<Column>)>),
     Aggregate(Aggregate),
@@ -91,7 +97,11 @@ pub enum Op {
     /// Turns its input into one value, as a subquery in an expression does.
     Collect(Collect, Column),
     /// A query, giving `yields`, that is printed whole.
-    Opaque { sql: String, yields: Vec<Column>, why: Afresh },
+    Opaque {
+        sql: String,
+        yields: Vec<Column>,
+        why: Afresh,
+    },
 }
 
 #[derive(Clone, Debug)]

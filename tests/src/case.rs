@@ -30,21 +30,14 @@ pub struct Case {
 
 impl Case {
     pub fn parse(name: &str, text: &str) -> Self {
-        let mut case = Self {
-            name: name.into(),
-            ..Self::default()
-        };
+        let mut case = Self { name: name.into(), ..Self::default() };
         for line in text.lines() {
             if let Some(name) = line.strip_prefix("-- stream:") {
                 case.queries.push((name.trim().into(), String::new()));
             } else if let Some(options) = line.strip_prefix("-- option:") {
-                case.options
-                    .extend(options.split_whitespace().map(Into::into));
+                case.options.extend(options.split_whitespace().map(Into::into));
             } else if let marker @ ("-- step" | "-- step: any") = line.trim_end() {
-                case.steps.push(Step {
-                    script: String::new(),
-                    may_recompute: marker.ends_with("any"),
-                });
+                case.steps.push(Step { script: String::new(), may_recompute: marker.ends_with("any") });
             } else {
                 let section = match (case.steps.last_mut(), case.queries.last_mut()) {
                     (Some(step), _) => &mut step.script,
@@ -59,10 +52,7 @@ impl Case {
         }
         assert!(!case.queries.is_empty(), "{name} has no stream");
         for option in &case.options {
-            assert!(
-                OPTIONS.contains(&option.as_str()),
-                "{name}: unknown option {option}"
-            );
+            assert!(OPTIONS.contains(&option.as_str()), "{name}: unknown option {option}");
         }
         case
     }
@@ -76,8 +66,8 @@ impl Case {
             paths.sort();
             return paths.iter().flat_map(|path| Self::load(path)).collect();
         }
-        let text = std::fs::read_to_string(path)
-            .unwrap_or_else(|error| panic!("could not read {}: {error}", path.display()));
+        let text =
+            std::fs::read_to_string(path).unwrap_or_else(|error| panic!("could not read {}: {error}", path.display()));
         let folder = path.parent().and_then(Path::file_name).unwrap_or_default();
         let stem = path.file_stem().unwrap_or_default();
         let name = format!("{}/{}", folder.display(), stem.display());
@@ -89,9 +79,7 @@ impl Case {
     }
 
     pub fn streams(&self) -> impl Iterator<Item = Stream<'_>> {
-        self.queries
-            .iter()
-            .map(|(name, query)| Stream::new(name, query))
+        self.queries.iter().map(|(name, query)| Stream::new(name, query))
     }
 }
 

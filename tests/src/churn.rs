@@ -48,8 +48,7 @@ impl Churn {
     pub fn remember_values(&mut self, db: &Session) -> Result<(), SqlError> {
         for (table, columns) in &mut self.tables {
             for (column, seen) in columns {
-                let values =
-                    format!("SELECT quote_nullable({column}) FROM {table} ORDER BY 1 LIMIT 200");
+                let values = format!("SELECT quote_nullable({column}) FROM {table} ORDER BY 1 LIMIT 200");
                 seen.extend(db.try_run(&values)?.into_iter().flatten().flatten());
             }
         }
@@ -77,9 +76,7 @@ impl Churn {
         let (table, columns) = rng.choice(&self.tables).expect("the case has a table");
         let names: Vec<_> = columns.keys().map(String::as_str).collect();
         let values = columns.values();
-        let row: Vec<_> = values
-            .map(|seen| rng.choice(seen).map_or("NULL", String::as_str))
-            .collect();
+        let row: Vec<_> = values.map(|seen| rng.choice(seen).map_or("NULL", String::as_str)).collect();
         let some_rows = format!(
             "(tableoid, ctid) IN (SELECT tableoid, ctid FROM {table} t ORDER BY md5((t.*)::text || {}) LIMIT {})",
             rng.u32(..999),
@@ -88,15 +85,8 @@ impl Churn {
         let column = rng.usize(..names.len());
         match rng.u32(..10) {
             0 => format!("DELETE FROM {table} WHERE {some_rows}"),
-            1..5 => format!(
-                "UPDATE {table} SET {} = {} WHERE {some_rows}",
-                names[column], row[column]
-            ),
-            _ => format!(
-                "INSERT INTO {table} ({}) VALUES ({})",
-                names.join(", "),
-                row.join(", ")
-            ),
+            1..5 => format!("UPDATE {table} SET {} = {} WHERE {some_rows}", names[column], row[column]),
+            _ => format!("INSERT INTO {table} ({}) VALUES ({})", names.join(", "), row.join(", ")),
         }
     }
 }

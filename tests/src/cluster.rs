@@ -44,17 +44,11 @@ impl Cluster {
     pub fn init(bin: &Path) -> Self {
         let cluster = Self::empty(bin);
         // Small WAL segments make a cluster quick to create and to copy.
-        let options =
-            "-U postgres -A trust -E UTF8 --locale=C --no-sync --data-checksums --wal-segsize=1";
+        let options = "-U postgres -A trust -E UTF8 --locale=C --no-sync --data-checksums --wal-segsize=1";
         output(cluster.program("initdb").args(options.split(' ')));
-        let preloaded = Server::shared()
-            .connect("postgres")
-            .value("SHOW shared_preload_libraries");
+        let preloaded = Server::shared().connect("postgres").value("SHOW shared_preload_libraries");
         cluster.configure(SETTINGS);
-        cluster.configure(&format!(
-            "shared_preload_libraries = {}",
-            literal(&preloaded)
-        ));
+        cluster.configure(&format!("shared_preload_libraries = {}", literal(&preloaded)));
         cluster
     }
 
@@ -65,28 +59,15 @@ impl Cluster {
             chown(&folder, Some(user), Some(group)).expect("the folder changes hands");
         }
         let host = folder.path().display().to_string();
-        let server = Server {
-            host,
-            port: 5432,
-            user: "postgres".into(),
-        };
-        Self {
-            server,
-            folder,
-            bin: bin.into(),
-        }
+        let server = Server { host, port: 5432, user: "postgres".into() };
+        Self { server, folder, bin: bin.into() }
     }
 
     /// A running copy made by pg_basebackup with these extra options.
     pub fn base_backup(&self, options: &[&str]) -> Self {
         let copy = Self::empty(&self.bin);
         let mut backup = self.program("pg_basebackup");
-        output(
-            backup
-                .args(["--checkpoint=fast", "--no-sync", "-D"])
-                .arg(copy.data())
-                .args(options),
-        );
+        output(backup.args(["--checkpoint=fast", "--no-sync", "-D"]).arg(copy.data()).args(options));
         copy.launch();
         copy
     }
@@ -101,9 +82,7 @@ impl Cluster {
 
     /// Appends to postgresql.conf, for the next start.
     pub fn configure(&self, lines: &str) {
-        let file = fs::File::options()
-            .append(true)
-            .open(self.data().join("postgresql.conf"));
+        let file = fs::File::options().append(true).open(self.data().join("postgresql.conf"));
         writeln!(file.expect("postgresql.conf opens"), "{lines}").expect("it is written");
     }
 
@@ -115,10 +94,7 @@ impl Cluster {
     /// Any program, run in this cluster's folder as the user that the server runs as.
     pub fn as_server_user(&self, program: impl AsRef<Path>) -> Command {
         let mut command = self.server.client(&program.as_ref().to_string_lossy());
-        command
-            .current_dir(self.folder())
-            .env("PGDATA", self.data())
-            .env("HOME", self.folder());
+        command.current_dir(self.folder()).env("PGDATA", self.data()).env("HOME", self.folder());
         if let Some((user, group)) = server_user() {
             command.uid(user).gid(group);
         }
@@ -127,10 +103,7 @@ impl Cluster {
 
     pub fn launch(&self) {
         let socket = format!("-k {}", self.server.host);
-        output(
-            self.program("pg_ctl")
-                .args(["start", "-l", "log", "-o", &socket]),
-        );
+        output(self.program("pg_ctl").args(["start", "-l", "log", "-o", &socket]));
     }
 
     /// `mode` is pg_ctl's: `fast`, or `immediate` for a crash.
@@ -146,9 +119,7 @@ impl Cluster {
     /// A connection string for a subscription.
     pub fn conninfo(&self, database: &str) -> String {
         let Server { host, port, user } = &self.server;
-        literal(&format!(
-            "host={host} port={port} user={user} dbname={database}"
-        ))
+        literal(&format!("host={host} port={port} user={user} dbname={database}"))
     }
 
     /// Sends SIGKILL to one of this cluster's processes, and waits for the recovery that follows.
@@ -169,9 +140,7 @@ impl Cluster {
     pub fn background_workers(&self) -> Vec<i32> {
         let workers = "SELECT pid FROM pg_stat_activity WHERE backend_type ~* 'trickle' ORDER BY backend_type";
         let pids = self.session().values(workers);
-        pids.iter()
-            .map(|pid| pid.parse().expect("a process id"))
-            .collect()
+        pids.iter().map(|pid| pid.parse().expect("a process id")).collect()
     }
 }
 
@@ -182,10 +151,7 @@ impl Drop for Cluster {
             let tail = String::from_utf8_lossy(&log[log.len().saturating_sub(3000)..]);
             eprintln!("the log of {} ends:\n{tail}", self.server.host);
         }
-        let _ = self
-            .program("pg_ctl")
-            .args(["stop", "-m", "immediate"])
-            .output();
+        let _ = self.program("pg_ctl").args(["stop", "-m", "immediate"]).output();
     }
 }
 
@@ -201,8 +167,6 @@ fn server_user() -> Option<(u32, u32)> {
 /// A process's resident private memory in bytes, which leaves out shared buffers.
 pub fn anonymous_memory(pid: i32) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
     Some(line.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
 }

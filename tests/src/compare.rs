@@ -19,11 +19,7 @@ impl Session {
     }
 
     /// Like `try_difference`, but every value must have the same text.
-    pub fn try_exact_difference(
-        &self,
-        table: &str,
-        query: &str,
-    ) -> Result<Option<String>, SqlError> {
+    pub fn try_exact_difference(&self, table: &str, query: &str) -> Result<Option<String>, SqlError> {
         Ok(self.unmatched(table, query)?.describe())
     }
 
@@ -91,10 +87,7 @@ impl Unmatched {
             });
             format!("{} {what}{}", rows.len(), shown.collect::<String>())
         };
-        let (missing, extra) = (
-            sample(&self.missing, "missing"),
-            sample(&self.extra, "extra"),
-        );
+        let (missing, extra) = (sample(&self.missing, "missing"), sample(&self.extra, "extra"));
         (!self.is_empty()).then(|| format!("{missing}; {extra}"))
     }
 }
@@ -113,9 +106,7 @@ fn close(a: &Row, b: &Row, types: &[Type]) -> bool {
         number.filter(|number| number.is_finite())
     };
     let same = |((a, b), kind)| match (finite(a), finite(b), tolerance(kind)) {
-        (Some(x), Some(y), Some(relative)) => {
-            (x - y).abs() <= (relative * x.abs().max(y.abs())).max(1e-9)
-        }
+        (Some(x), Some(y), Some(relative)) => (x - y).abs() <= (relative * x.abs().max(y.abs())).max(1e-9),
         _ => a == b,
     };
     a.len() == b.len() && a.iter().zip(b).zip(types).all(same)

@@ -33,10 +33,7 @@ impl Database {
         let admin = server.connect("postgres");
         admin.run(&format!("DROP DATABASE IF EXISTS {name} WITH (FORCE)"));
         admin.run(&format!("CREATE DATABASE {name} {options}"));
-        Self {
-            session: server.connect(&name),
-            roles: RefCell::default(),
-        }
+        Self { session: server.connect(&name), roles: RefCell::default() }
     }
 
     /// Logs in as a new ordinary role that has `grants`, each like `SELECT ON t`.

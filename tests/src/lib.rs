@@ -28,8 +28,6 @@ pub use wait::wait_until;
 
 /// The value of an environment variable, or `default` when it is unset.
 pub fn env_or<T: FromStr<Err: Debug>>(name: &str, default: T) -> T {
-    std::env::var(name).map_or(default, |text| {
-        text.parse()
-            .unwrap_or_else(|error| panic!("{name}={text} is not valid: {error:?}"))
-    })
+    std::env::var(name)
+        .map_or(default, |text| text.parse().unwrap_or_else(|error| panic!("{name}={text} is not valid: {error:?}")))
 }

@@ -7,10 +7,7 @@ use crate::churn::Churn;
 use crate::{Database, Mode, Session, SqlError, Stream, env_or};
 
 /// The settings that make a refresh fan out however small its deltas.
-pub const FORCED_FAN_OUT: [&str; 2] = [
-    "pg_trickle.parallel_delta_fan_out=on",
-    "parallel_setup_cost=0",
-];
+pub const FORCED_FAN_OUT: [&str; 2] = ["pg_trickle.parallel_delta_fan_out=on", "parallel_setup_cost=0"];
 
 const DROP_SCHEMAS: &str = "
 DO $$ DECLARE name text; BEGIN
@@ -43,12 +40,7 @@ impl Variant {
 
 impl fmt::Display for Variant {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "PGT_MODE={} PGT_SETTINGS={}",
-            self.mode,
-            self.settings.join(",")
-        )
+        write!(f, "PGT_MODE={} PGT_SETTINGS={}", self.mode, self.settings.join(","))
     }
 }
 
@@ -126,10 +118,7 @@ impl Run<'_> {
     fn all(&mut self, rounds: u32, seed: u64) -> Result<(), Failure> {
         let case = self.case;
         self.blame(Fault::Invalid, "set-up", self.db.try_run(&case.setup))?;
-        let seed = case
-            .name
-            .bytes()
-            .fold(seed, |hash, byte| hash.wrapping_mul(31) ^ u64::from(byte));
+        let seed = case.name.bytes().fold(seed, |hash, byte| hash.wrapping_mul(31) ^ u64::from(byte));
         let churn = (rounds > 0).then(|| Churn::new(&self.db, seed)).transpose();
         let mut churn = self.blame(Fault::Invalid, "churn", churn)?;
         case.streams().try_for_each(|stream| self.create(stream))?;
@@ -154,11 +143,7 @@ impl Run<'_> {
     fn create(&self, stream: Stream) -> Result<(), Failure> {
         let Stream { name, query } = stream;
         self.blame(Fault::Invalid, name, self.db.try_run(query))?;
-        self.blame(
-            Fault::Refused,
-            name,
-            self.db.try_run(&stream.create_sql(self.mode)),
-        )?;
+        self.blame(Fault::Refused, name, self.db.try_run(&stream.create_sql(self.mode)))?;
         let columns = |query: &str| self.blame(Fault::Error, name, self.db.try_describe(query));
         let (stored, wanted) = (columns(&format!("TABLE {name}"))?, columns(query)?);
         if stored != wanted {
@@ -169,22 +154,16 @@ impl Run<'_> {
     }
 
     fn refresh_all(&mut self, may_recompute: bool) -> Result<(), Failure> {
-        let strict =
-            self.mode == Mode::Differential && !may_recompute && !self.case.has("may-recompute");
+        let strict = self.mode == Mode::Differential && !may_recompute && !self.case.has("may-recompute");
         for stream in self.case.streams() {
             if self.mode != Mode::Immediate {
-                self.blame(
-                    Fault::Error,
-                    stream.name,
-                    self.db.try_run(&stream.refresh_sql()),
-                )?;
+                self.blame(Fault::Error, stream.name, self.db.try_run(&stream.refresh_sql()))?;
             }
             self.compare(stream)?;
             if strict && self.recomputed.is_none() {
                 let reason = self.db.try_recompute_reason(stream);
                 let reason = self.blame(Fault::Error, stream.name, reason)?;
-                self.recomputed =
-                    reason.map(|why| self.failure(Fault::Recomputed, stream.name, why));
+                self.recomputed = reason.map(|why| self.failure(Fault::Recomputed, stream.name, why));
             }
         }
         Ok(())
@@ -204,22 +183,10 @@ impl Run<'_> {
 
     fn failure(&self, fault: Fault, subject: &str, what: impl fmt::Display) -> Failure {
         let detail = format!("{subject}: {:.700}\n  {}", what.to_string(), self.when);
-        Failure {
-            fault,
-            code: None,
-            detail,
-        }
+        Failure { fault, code: None, detail }
     }
 
-    fn blame<T>(
-        &self,
-        fault: Fault,
-        subject: &str,
-        result: Result<T, SqlError>,
-    ) -> Result<T, Failure> {
-        result.map_err(|error| Failure {
-            code: Some(error.code.clone()),
-            ..self.failure(fault, subject, error)
-        })
+    fn blame<T>(&self, fault: Fault, subject: &str, result: Result<T, SqlError>) -> Result<T, Failure> {
+        result.map_err(|error| Failure { code: Some(error.code.clone()), ..self.failure(fault, subject, error) })
     }
 }

@@ -15,15 +15,9 @@ pub struct Server {
 impl Server {
     /// The throwaway server that `scripts/server start` exported. There is no default address.
     pub fn shared() -> Self {
-        let variable = |name| {
-            std::env::var(name)
-                .unwrap_or_else(|_| panic!("{name} is unset: eval \"$(scripts/server start)\""))
-        };
-        Self {
-            host: variable("PGHOST"),
-            port: env_or("PGPORT", 5432),
-            user: variable("PGUSER"),
-        }
+        let variable =
+            |name| std::env::var(name).unwrap_or_else(|_| panic!("{name} is unset: eval \"$(scripts/server start)\""));
+        Self { host: variable("PGHOST"), port: env_or("PGPORT", 5432), user: variable("PGUSER") }
     }
 
     pub fn try_connect(&self, database: &str) -> Result<Session, SqlError> {
@@ -39,10 +33,7 @@ impl Server {
     /// A client program from `PATH`, such as `pg_dump`, aimed at this server.
     pub fn client(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command
-            .env("PGHOST", &self.host)
-            .env("PGPORT", self.port.to_string())
-            .env("PGUSER", &self.user);
+        command.env("PGHOST", &self.host).env("PGPORT", self.port.to_string()).env("PGUSER", &self.user);
         command
     }
 }
@@ -63,9 +54,7 @@ fn wait_for_session(open: impl Fn() -> Result<Session, SqlError>, host: &str) ->
 /// Runs a program that must succeed, and returns what it printed.
 #[track_caller]
 pub fn output(command: &mut Command) -> String {
-    let done = command
-        .output()
-        .unwrap_or_else(|error| panic!("could not run {command:?}: {error}"));
+    let done = command.output().unwrap_or_else(|error| panic!("could not run {command:?}: {error}"));
     let printed = String::from_utf8_lossy(&done.stdout).into_owned();
     let complaints = String::from_utf8_lossy(&done.stderr);
     assert!(done.status.success(), "{command:?}\n{printed}{complaints}");

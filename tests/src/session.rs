@@ -67,11 +67,7 @@ impl From<&DbError> for SqlError {
 
 impl From<postgres::Error> for SqlError {
     fn from(error: postgres::Error) -> Self {
-        let lost = || Self {
-            code: "08006".into(),
-            hint: None,
-            text: format!("{error}: {:?}", error.source()),
-        };
+        let lost = || Self { code: "08006".into(), hint: None, text: format!("{error}: {:?}", error.source()) };
         error.as_db_error().map_or_else(lost, Into::into)
     }
 }
@@ -101,16 +97,10 @@ impl Session {
             .dbname(database)
             .notice_callback(move |notice| drop(sender.send(SqlError::from(&notice).text)))
             .connect(NoTls)?;
-        let mut session = Self {
-            server: server.clone(),
-            database: database.into(),
-            pid: 0,
-            client: RefCell::new(client),
-            notices,
-        };
+        let mut session =
+            Self { server: server.clone(), database: database.into(), pid: 0, client: RefCell::new(client), notices };
         // The time limit turns an unwanted block into a failure. JIT only slows tiny queries.
-        let rows = session
-            .try_run("SET statement_timeout = '60s'; SET jit = off; SELECT pg_backend_pid()")?;
+        let rows = session.try_run("SET statement_timeout = '60s'; SET jit = off; SELECT pg_backend_pid()")?;
         session.pid = first_value(rows).parse().expect("a process id");
         Ok(session)
     }
@@ -124,9 +114,7 @@ impl Session {
     pub fn try_run(&self, sql: &str) -> Result<Vec<Row>, SqlError> {
         let messages = self.client.borrow_mut().simple_query(sql)?;
         let rows = messages.iter().filter_map(|message| match message {
-            SimpleQueryMessage::Row(row) => {
-                Some((0..row.len()).map(|i| row.get(i).map(Into::into)).collect())
-            }
+            SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|i| row.get(i).map(Into::into)).collect()),
             _ => None,
         });
         Ok(rows.collect())
@@ -180,9 +168,7 @@ impl Session {
     pub fn try_describe(&self, query: &str) -> Result<Vec<(String, Type)>, SqlError> {
         let statement = self.client.borrow_mut().prepare(query)?;
         let columns = statement.columns().iter();
-        Ok(columns
-            .map(|c| (c.name().into(), c.type_().clone()))
-            .collect())
+        Ok(columns.map(|c| (c.name().into(), c.type_().clone())).collect())
     }
 
     /// Applies `name=value` settings to the session.

@@ -59,10 +59,7 @@ impl<'a> Stream<'a> {
     }
 
     pub fn refresh_sql(self) -> String {
-        format!(
-            "SELECT pgtrickle.refresh_stream_table({})",
-            literal(self.name)
-        )
+        format!("SELECT pgtrickle.refresh_stream_table({})", literal(self.name))
     }
 
     /// `changes` are named arguments, such as `schedule => '1s'`.
@@ -124,10 +121,7 @@ impl Session {
 
     /// The latest refresh's action and reason, unless it was DIFFERENTIAL or NO_DATA.
     pub fn try_recompute_reason(&self, stream: Stream) -> Result<Option<String>, SqlError> {
-        let rows = self.try_run(&format!(
-            "SELECT action, reason FROM {}",
-            stream.latest_refresh()
-        ))?;
+        let rows = self.try_run(&format!("SELECT action, reason FROM {}", stream.latest_refresh()))?;
         let words: Vec<_> = rows.into_iter().flatten().flatten().collect();
         Ok(match words.first().map(String::as_str) {
             Some("DIFFERENTIAL" | "NO_DATA") => None,
@@ -139,9 +133,7 @@ impl Session {
     #[track_caller]
     pub fn plan(&self, stream: Stream) -> serde_json::Value {
         let name = literal(stream.name);
-        let text = self.value(&format!(
-            "SELECT pgtrickle.explain_delta_plan({name}::text)"
-        ));
+        let text = self.value(&format!("SELECT pgtrickle.explain_delta_plan({name}::text)"));
         serde_json::from_str(&text).expect("the plan is JSON")
     }
 
@@ -176,10 +168,7 @@ impl Session {
     pub fn assert_incremental(&self, stream: Stream) {
         let outcome = self.try_incremental(stream);
         if let Some(problem) = outcome.unwrap_or_else(|error| Some(error.to_string())) {
-            panic!(
-                "refreshing {}: {problem}\nits query: {:.300}",
-                stream.name, stream.query
-            );
+            panic!("refreshing {}: {problem}\nits query: {:.300}", stream.name, stream.query);
         }
     }
 
@@ -194,16 +183,8 @@ impl Session {
     #[track_caller]
     pub fn assert_recomputes(&self, stream: Stream) {
         self.assert_refreshes(stream);
-        let explained = format!(
-            "{} WHERE action = 'FULL' AND reason <> ''",
-            stream.latest_refresh()
-        );
-        assert_eq!(
-            self.count(&explained),
-            1,
-            "no FULL with a reason for {}",
-            stream.name
-        );
+        let explained = format!("{} WHERE action = 'FULL' AND reason <> ''", stream.latest_refresh());
+        assert_eq!(self.count(&explained), 1, "no FULL with a reason for {}", stream.name);
     }
 
     /// Waits until the scheduler or replication has made the table equal its query.

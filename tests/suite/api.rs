@@ -14,10 +14,7 @@ fn history_tells_what_each_refresh_did() {
     write(&db);
     db.assert_incremental(ROWS);
     let counts = "SELECT concat_ws(' ', action, rows_inserted, rows_updated, rows_deleted, end_time >= start_time, duration_ms >= 0, error_message)";
-    assert_eq!(
-        db.value(&format!("{counts} FROM {}", ROWS.latest_refresh())),
-        "DIFFERENTIAL 1 1 1 t t"
-    );
+    assert_eq!(db.value(&format!("{counts} FROM {}", ROWS.latest_refresh())), "DIFFERENTIAL 1 1 1 t t");
     db.run("TRUNCATE src");
     db.assert_recomputes(ROWS);
     let actions = db.values("SELECT action FROM pgtrickle.get_refresh_history('st_rows', 3)");
@@ -28,31 +25,21 @@ fn history_tells_what_each_refresh_did() {
 fn status_and_catalog_describe_it() {
     let db = database();
     db.create_scheduled("1h", TOTALS);
-    let status =
-        "SELECT concat_ws(' ', status, refresh_mode, is_populated, consecutive_errors, schedule,
+    let status = "SELECT concat_ws(' ', status, refresh_mode, is_populated, consecutive_errors, schedule,
                          data_timestamp <= clock_timestamp(), staleness IS NOT NULL, last_error)
                   FROM pgtrickle.pgt_status() WHERE name LIKE '%st_totals'";
     assert_eq!(db.value(status), "ACTIVE DIFFERENTIAL t 0 1h t t");
     db.run(&TOTALS.alter_sql("status => ' suspended ', refresh_mode => 'Full'"));
     let catalog = "SELECT concat_ws(' ', pgt_relid::regclass, pgt_schema, pgt_name, schedule, refresh_mode, status,
                           defining_query ~* 'sum') FROM pgtrickle.pgt_stream_tables";
-    assert_eq!(
-        db.value(catalog),
-        "st_totals public st_totals 1h FULL SUSPENDED t"
-    );
-    assert_eq!(
-        db.count("pgtrickle.health_check() WHERE severity = 'ERROR'"),
-        0
-    );
+    assert_eq!(db.value(catalog), "st_totals public st_totals 1h FULL SUSPENDED t");
+    assert_eq!(db.count("pgtrickle.health_check() WHERE severity = 'ERROR'"), 0);
 }
 
 #[test]
 fn an_uninitialized_table_fills_at_its_first_refresh() {
     let db = database();
-    db.run(&TOTALS.call_sql(
-        "create_stream_table",
-        "'manual', 'DIFFERENTIAL', initialize => false",
-    ));
+    db.run(&TOTALS.call_sql("create_stream_table", "'manual', 'DIFFERENTIAL', initialize => false"));
     let populated = || db.value("SELECT is_populated FROM pgtrickle.pgt_status()");
     assert_eq!((db.count(TOTALS.name), populated().as_str()), (0, "f"));
     write(&db);
@@ -84,11 +71,10 @@ fn names_follow_quoting_and_search_path() {
     ];
     db.create_all(Mode::Differential, &streams);
     assert_working(&db, &streams);
-    let names = db.values(r#"SELECT pgt_schema || '/' || pgt_name FROM pgtrickle.pgt_stream_tables ORDER BY pgt_name COLLATE "C""#);
-    assert_eq!(
-        names,
-        ["public/a.b", "My App/folded", r#"My App/it's "odd"; %s"#]
+    let names = db.values(
+        r#"SELECT pgt_schema || '/' || pgt_name FROM pgtrickle.pgt_stream_tables ORDER BY pgt_name COLLATE "C""#,
     );
+    assert_eq!(names, ["public/a.b", "My App/folded", r#"My App/it's "odd"; %s"#]);
 
     // A table that now comes first in the path must not capture the query's name.
     db.run("CREATE TABLE src (id int); INSERT INTO public.src VALUES (999)");
@@ -188,32 +174,20 @@ fn indexes_triggers_and_views_on_it_work_and_untouched_rows_stay() {
         db.assert_refreshes(TOTALS);
         db.run("CREATE TEMP TABLE kept AS TABLE src; TRUNCATE src; INSERT INTO src SELECT * FROM kept WHERE grp <> 4");
         db.refresh(TOTALS);
-        assert_eq!(
-            db.values("SELECT DISTINCT grp FROM audit ORDER BY 1"),
-            ["3", "4"],
-            "{mode}"
-        );
+        assert_eq!(db.values("SELECT DISTINCT grp FROM audit ORDER BY 1"), ["3", "4"], "{mode}");
         db.assert_current(TOTALS.named("seen"));
-        assert_eq!(
-            db.count("pg_index WHERE indexrelid = 'mine'::regclass AND indisvalid"),
-            1
-        );
+        assert_eq!(db.count("pg_index WHERE indexrelid = 'mine'::regclass AND indisvalid"), 1);
     }
 }
 
 #[test]
 fn a_unique_index_on_a_rank_survives_shifting_ranks() {
-    let ranked = Stream::new(
-        "st",
-        "SELECT id, row_number() OVER (ORDER BY v, id) AS place FROM src",
-    );
+    let ranked = Stream::new("st", "SELECT id, row_number() OVER (ORDER BY v, id) AS place FROM src");
     let db = database_with(&[ranked]);
     db.run("CREATE UNIQUE INDEX ON st (place)");
-    for change in [
-        "INSERT INTO src VALUES (0, 0, 0)",
-        "UPDATE src SET v = -v WHERE id > 150",
-        "DELETE FROM src WHERE id = 200",
-    ] {
+    for change in
+        ["INSERT INTO src VALUES (0, 0, 0)", "UPDATE src SET v = -v WHERE id > 150", "DELETE FROM src WHERE id = 200"]
+    {
         db.run(change);
         db.assert_refreshes(ranked);
     }
@@ -241,12 +215,8 @@ fn it_refreshes_under_its_creators_settings() {
 fn settings_may_change_between_refreshes() {
     let db = database_with(&ALL);
     for value in ["off", "on"] {
-        for setting in [
-            "vectorized_aggregates",
-            "incremental_windows",
-            "cost_based_planning",
-            "parallel_delta_fan_out",
-        ] {
+        for setting in ["vectorized_aggregates", "incremental_windows", "cost_based_planning", "parallel_delta_fan_out"]
+        {
             db.run(&format!("SET pg_trickle.{setting} = {value}"));
             write(&db);
             db.assert_all_incremental(&ALL);
@@ -258,18 +228,13 @@ fn settings_may_change_between_refreshes() {
 fn auto_takes_what_differential_refuses_and_says_so() {
     let db = database();
     db.run("CREATE MATERIALIZED VIEW frozen AS TABLE src");
-    for (query, construct) in [
-        ("SELECT id FROM src WHERE random() < 2", "random"),
-        ("SELECT id FROM frozen", "frozen"),
-    ] {
+    for (query, construct) in [("SELECT id FROM src WHERE random() < 2", "random"), ("SELECT id FROM frozen", "frozen")]
+    {
         let stream = Stream::new("st", query);
         rejected(&db, &stream.create_sql(Mode::Differential)).assert_mentions(construct);
         db.notices();
         db.create_in(Mode::Auto, stream);
-        assert!(
-            db.notices().concat().contains(construct),
-            "no notice about {construct}"
-        );
+        assert!(db.notices().concat().contains(construct), "no notice about {construct}");
         write(&db);
         db.run("REFRESH MATERIALIZED VIEW frozen");
         db.assert_recomputes(stream);
@@ -295,9 +260,7 @@ fn a_missing_index_gets_a_notice_and_is_not_added() {
     let advice = |stream| {
         db.create(stream);
         let notices = db.notices().join("\n");
-        let statement = notices
-            .lines()
-            .find_map(|line| Some(&line[line.find("CREATE INDEX")?..=line.rfind(')')?]));
+        let statement = notices.lines().find_map(|line| Some(&line[line.find("CREATE INDEX")?..=line.rfind(')')?]));
         statement.map(String::from)
     };
     let statement = advice(JOINED).expect("a notice with CREATE INDEX");

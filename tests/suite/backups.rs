@@ -46,23 +46,8 @@ fn empty_database(server: &Server) -> Database {
 fn transfer(source: &Session, options: &[&str], target: &Session, loader: &[&str]) {
     let folder = tempfile::tempdir().expect("a folder");
     let dump = folder.path().join("dump");
-    output(
-        source
-            .server
-            .client("pg_dump")
-            .args(options)
-            .arg("-f")
-            .arg(&dump)
-            .arg(&source.database),
-    );
-    output(
-        target
-            .server
-            .client(loader[0])
-            .args(["-d", &target.database])
-            .args(&loader[1..])
-            .arg(&dump),
-    );
+    output(source.server.client("pg_dump").args(options).arg("-f").arg(&dump).arg(&source.database));
+    output(target.server.client(loader[0]).args(["-d", &target.database]).args(&loader[1..]).arg(&dump));
 }
 
 const PSQL: [&str; 4] = ["psql", "-X", "--set=ON_ERROR_STOP=1", "-f"];
@@ -118,14 +103,8 @@ fn a_database_made_from_a_template() {
 /// `PGT_BIN_15` and its kin name a staged installation; otherwise `scripts/server` builds one.
 fn programs_of(major: &str) -> PathBuf {
     let bin = std::env::var(format!("PGT_BIN_{major}")).unwrap_or_else(|_| {
-        let mut script =
-            Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/server"));
-        output(
-            script
-                .arg("prefix")
-                .env("PG_MAJOR", major)
-                .env_remove("PG_CONFIG"),
-        )
+        let mut script = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/server"));
+        output(script.arg("prefix").env("PG_MAJOR", major).env_remove("PG_CONFIG"))
     });
     bin.trim().into()
 }
@@ -134,10 +113,7 @@ fn programs_of(major: &str) -> PathBuf {
 #[ignore = "needs builds for both PostgreSQL 15 and 18"]
 fn pg_upgrade_from_15_to_18() {
     let old_programs = programs_of("15");
-    let (old, new) = (
-        Cluster::init(&old_programs),
-        Cluster::init(&programs_of("18")),
-    );
+    let (old, new) = (Cluster::init(&old_programs), Cluster::init(&programs_of("18")));
     old.launch();
     populate(&old.session());
     old.stop("fast");

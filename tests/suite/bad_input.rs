@@ -11,11 +11,7 @@ fn a_query_that_postgres_rejects_keeps_its_sqlstate() {
         ("SELEC 1", "42601", "SELEC"),
         ("SELECT id FROM nowhere", "42P01", "nowhere"),
         ("SELECT nothing FROM src", "42703", "nothing"),
-        (
-            "SELECT s.id FROM src s JOIN dim d ON d.label = s.v",
-            "42883",
-            "text = integer",
-        ),
+        ("SELECT s.id FROM src s JOIN dim d ON d.label = s.v", "42883", "text = integer"),
         ("SELECT id, v AS id FROM src", "42701", "id"),
     ] {
         for mode in [Mode::Differential, Mode::Full] {
@@ -58,33 +54,19 @@ fn differential_names_the_construct_that_it_cannot_follow() {
     );
     for (query, construct) in [
         ("SELECT id, random() AS r FROM src", "random"),
-        (
-            "SELECT id FROM src WHERE EXISTS (SELECT FROM dim WHERE grp > random())",
-            "random",
-        ),
+        ("SELECT id FROM src WHERE EXISTS (SELECT FROM dim WHERE grp > random())", "random"),
         ("SELECT label_of(grp) FROM src", "label_of"),
-        (
-            "SELECT id FROM src TABLESAMPLE BERNOULLI (50)",
-            "TABLESAMPLE",
-        ),
+        ("SELECT id FROM src TABLESAMPLE BERNOULLI (50)", "TABLESAMPLE"),
         ("SELECT id FROM far", "far"),
     ] {
-        rejected(
-            &db,
-            &Stream::new("st", query).create_sql(Mode::Differential),
-        )
-        .assert_mentions(construct);
+        rejected(&db, &Stream::new("st", query).create_sql(Mode::Differential)).assert_mentions(construct);
     }
 }
 
 #[test]
 fn a_bad_or_taken_name() {
     let db = database_with(&[ROWS]);
-    for (name, code) in [
-        ("st_rows", "42P07"),
-        ("dim", "42P07"),
-        ("nowhere.st", "3F000"),
-    ] {
+    for (name, code) in [("st_rows", "42P07"), ("dim", "42P07"), ("nowhere.st", "3F000")] {
         rejected(&db, &TOTALS.named(name).create_sql(Mode::Auto)).assert_code(code);
     }
     for name in ["", "a.b.c.d", "two words", "\"open", "pg_temp.st"] {
@@ -109,13 +91,8 @@ fn a_bad_mode_schedule_or_status() {
         ("diamond_consistency", "mostly"),
     ] {
         let given = format!("{argument} => '{value}'");
-        for sql in [
-            TOTALS.call_sql("create_stream_table", &given),
-            ROWS.alter_sql(&given),
-        ] {
-            rejected(&db, &sql)
-                .assert_code("22023")
-                .assert_mentions(value);
+        for sql in [TOTALS.call_sql("create_stream_table", &given), ROWS.alter_sql(&given)] {
+            rejected(&db, &sql).assert_code("22023").assert_mentions(value);
         }
     }
     rejected(&db, &ROWS.alter_sql("status => 'asleep'")).assert_code("22023");
@@ -136,8 +113,7 @@ fn functions_refuse_what_is_not_a_stream_table() {
         "explain_stream_table",
     ] {
         for name in ["nowhere", "dim"] {
-            db.refused(&format!("SELECT pgtrickle.{function}('{name}'::text)"))
-                .assert_mentions(name);
+            db.refused(&format!("SELECT pgtrickle.{function}('{name}'::text)")).assert_mentions(name);
         }
     }
     assert_eq!(db.count("dim"), 20);
@@ -150,8 +126,7 @@ fn a_creation_that_fails_or_is_rolled_back_leaves_nothing() {
     db.run(&format!("BEGIN; {}", TOTALS.create_sql(Mode::Differential)));
     write(&db);
     db.run("ROLLBACK; UPDATE src SET v = 0 WHERE id = 50");
-    db.refused(&RATIO.create_sql(Mode::Differential))
-        .assert_code("22012");
+    db.refused(&RATIO.create_sql(Mode::Differential)).assert_code("22012");
     assert_eq!(inventory(&db), before);
     db.create(TOTALS);
     assert_working(&db, &[TOTALS]);

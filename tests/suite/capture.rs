@@ -11,24 +11,15 @@ fn logs(db: &Session) -> Vec<(String, String)> {
          FROM pg_attribute a JOIN pg_attribute b USING (attrelid) JOIN pg_class c ON c.oid = a.attrelid
          WHERE a.atttypid = 'xid8'::regtype AND b.atttypid = 'bytea'::regtype AND relkind = 'r'",
     );
-    assert!(
-        !found.is_empty(),
-        "no table with an xid8 and a bytea column"
-    );
+    assert!(!found.is_empty(), "no table with an xid8 and a bytea column");
     let text = |value: &Option<String>| value.clone().expect("a name");
-    found
-        .iter()
-        .map(|row| (text(&row[0]), text(&row[1])))
-        .collect()
+    found.iter().map(|row| (text(&row[0]), text(&row[1]))).collect()
 }
 
 #[test]
 fn copy_from() {
     let db = database_with(&ALL);
-    db.copy_in(
-        "COPY src FROM STDIN",
-        (1000..4000).map(|id| format!("{id}\t{}\t\\N", id % 25)),
-    );
+    db.copy_in("COPY src FROM STDIN", (1000..4000).map(|id| format!("{id}\t{}\t\\N", id % 25)));
     db.assert_all_incremental(&ALL);
 }
 
@@ -37,9 +28,7 @@ fn prepared_transactions_count_once_committed() {
     let db = database_with(&ALL);
     let (writer, gid) = (db.another(), &db.database);
     for (id, ending) in [(1000, "COMMIT"), (1001, "ROLLBACK"), (1002, "COMMIT")] {
-        writer.run(&format!(
-            "BEGIN; INSERT INTO src VALUES ({id}, 1, 1); PREPARE TRANSACTION '{gid}'"
-        ));
+        writer.run(&format!("BEGIN; INSERT INTO src VALUES ({id}, 1, 1); PREPARE TRANSACTION '{gid}'"));
         writer.run("UPDATE src SET v = v + 1 WHERE id = 7");
         db.assert_all_incremental(&ALL);
         db.run(&format!("{ending} PREPARED '{gid}'"));
@@ -51,9 +40,7 @@ fn prepared_transactions_count_once_committed() {
 fn savepoints_around_full_batches_and_refreshes() {
     let db = database_with(&ALL);
     let insert = |from: i32, count: i32| {
-        db.run(&format!(
-            "INSERT INTO src SELECT g, g % 20, g FROM generate_series({from}, {from} + {count}) g"
-        ));
+        db.run(&format!("INSERT INTO src SELECT g, g % 20, g FROM generate_series({from}, {from} + {count}) g"));
     };
     db.run("BEGIN");
     insert(1_000, 10);
@@ -104,9 +91,7 @@ fn a_refresh_in_the_middle_of_a_write_is_refused_or_harmless() {
     let db = database_with(&ALL);
     for stream in ALL {
         let refresh = stream.refresh_sql();
-        let sql = format!(
-            "WITH u AS (UPDATE src SET v = v + 1 RETURNING 1) {refresh} FROM (SELECT count(*) FROM u) n"
-        );
+        let sql = format!("WITH u AS (UPDATE src SET v = v + 1 RETURNING 1) {refresh} FROM (SELECT count(*) FROM u) n");
         if let Err(error) = db.try_run(&sql) {
             assert!(error.is_refusal(), "{error}");
         }
@@ -143,21 +128,14 @@ fn the_log_keeps_what_a_slow_reader_needs_and_then_lets_go() {
 #[test]
 fn a_damaged_batch_gives_a_recompute() {
     let db = database_with(&ALL);
-    for damage in [
-        "''",
-        "substr(#, 1, length(#) / 2)",
-        "sha512(#)",
-        "substr(#, 1, 8) || decode(repeat('ff', length(#)), 'hex')",
-    ] {
+    for damage in
+        ["''", "substr(#, 1, length(#) / 2)", "sha512(#)", "substr(#, 1, 8) || decode(repeat('ff', length(#)), 'hex')"]
+    {
         write(&db);
         for (log, bytes) in logs(&db) {
-            db.run(&format!(
-                "UPDATE {log} SET {bytes} = {}",
-                damage.replace('#', &bytes)
-            ));
+            db.run(&format!("UPDATE {log} SET {bytes} = {}", damage.replace('#', &bytes)));
         }
-        ALL.into_iter()
-            .for_each(|stream| db.assert_recomputes(stream));
+        ALL.into_iter().for_each(|stream| db.assert_recomputes(stream));
     }
     assert_working(&db, &ALL);
 }
@@ -169,17 +147,10 @@ fn a_disabled_or_dropped_trigger_is_noticed() {
           EXECUTE format('DROP TRIGGER %I ON src', t);
         END LOOP; END $$";
     let disable = "ALTER TABLE src DISABLE TRIGGER ALL";
-    for (before, after) in [
-        (disable, ""),
-        (disable, "ALTER TABLE src ENABLE TRIGGER ALL"),
-        (drop_triggers, ""),
-    ] {
+    for (before, after) in [(disable, ""), (disable, "ALTER TABLE src ENABLE TRIGGER ALL"), (drop_triggers, "")] {
         let db = database_with(&[TOTALS, ROWS]);
         let refusal = db.try_run(before).err();
-        assert!(
-            refusal.as_ref().is_none_or(|error| error.is_refusal()),
-            "{refusal:?}"
-        );
+        assert!(refusal.as_ref().is_none_or(|error| error.is_refusal()), "{refusal:?}");
         write(&db);
         db.run(after);
         match db.try_run(&TOTALS.refresh_sql()) {

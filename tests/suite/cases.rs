@@ -15,11 +15,7 @@ fn chosen_cases() -> Vec<Case> {
         if Path::new(pattern).is_absolute() {
             chosen.extend(Case::load(Path::new(pattern)));
         } else {
-            chosen.extend(
-                all.iter()
-                    .filter(|case| case.name.contains(pattern))
-                    .cloned(),
-            );
+            chosen.extend(all.iter().filter(|case| case.name.contains(pattern)).cloned());
         }
         assert!(chosen.len() > before, "no case matches {pattern:?}");
     }
@@ -39,10 +35,7 @@ fn run(variant: Variant, rounds: u32) {
         }
     }
     let total = cases.len();
-    assert!(
-        failed == 0,
-        "{failed} of {total} cases fail with {variant} PGT_SEED={seed} PGT_ROUNDS={rounds}"
-    );
+    assert!(failed == 0, "{failed} of {total} cases fail with {variant} PGT_SEED={seed} PGT_ROUNDS={rounds}");
 }
 
 fn run_with(settings: &[&str]) {

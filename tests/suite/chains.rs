@@ -9,11 +9,7 @@ fn refreshing_the_last_of_a_long_chain_brings_all_up_to_date() {
     let db = database_with(&[ROWS.named("link0")]);
     for link in 1..=12 {
         let query = format!("SELECT id, grp, v + 1 AS v FROM link{}", link - 1);
-        let mode = if link == 6 {
-            Mode::Full
-        } else {
-            Mode::Differential
-        };
+        let mode = if link == 6 { Mode::Full } else { Mode::Differential };
         db.create_in(mode, Stream::new(&format!("link{link}"), &query));
     }
     write(&db);
@@ -31,14 +27,8 @@ fn a_cycle_is_refused_and_shown() {
     let db = database_with(&streams);
     db.run("CREATE VIEW disguise AS TABLE third");
     for closing in ["third", "disguise"] {
-        let error = rejected(
-            &db,
-            &streams[0].alter_sql(&format!("query => 'TABLE {closing}'")),
-        );
-        error
-            .assert_mentions("first")
-            .assert_mentions("second")
-            .assert_mentions("third");
+        let error = rejected(&db, &streams[0].alter_sql(&format!("query => 'TABLE {closing}'")));
+        error.assert_mentions("first").assert_mentions("second").assert_mentions("third");
     }
     rejected(&db, &streams[0].alter_sql("query => 'TABLE first'")).assert_mentions("first");
     assert_working(&db, &streams);
@@ -50,11 +40,8 @@ fn a_cycle_made_by_replacing_a_view_is_refused() {
     db.run("CREATE VIEW input AS SELECT id FROM src");
     let stream = Stream::new("looped", "TABLE input");
     db.create(stream);
-    db.refused(&format!(
-        "CREATE OR REPLACE VIEW input AS TABLE looped; {}",
-        stream.refresh_sql()
-    ))
-    .assert_mentions("looped");
+    db.refused(&format!("CREATE OR REPLACE VIEW input AS TABLE looped; {}", stream.refresh_sql()))
+        .assert_mentions("looped");
     assert_working(&db, &[stream]);
 }
 
@@ -62,8 +49,7 @@ fn a_cycle_made_by_replacing_a_view_is_refused() {
 fn dropping_an_upstream_table_takes_cascade() {
     let db = database_with(&[TOTALS, GRAND, ROWS]);
     db.refused(&TOTALS.drop_sql()).assert_mentions(GRAND.name);
-    db.refused("DROP TABLE st_totals")
-        .assert_mentions(GRAND.name);
+    db.refused("DROP TABLE st_totals").assert_mentions(GRAND.name);
     db.run("SELECT pgtrickle.drop_stream_table('st_totals', cascade => true)");
     assert_eq!(db.stream_tables(), [ROWS.name]);
     assert_eq!(db.value("SELECT to_regclass('st_grand')"), "");

@@ -34,9 +34,7 @@ fn assert_slides(db: &Session, stream: Stream) {
 
 fn wait_until_stale(db: &Session, stream: Stream) {
     wait_until(&format!("time has changed {}", stream.query), || {
-        db.try_difference(stream.name, stream.query)
-            .expect("the comparison runs")
-            .is_some()
+        db.try_difference(stream.name, stream.query).expect("the comparison runs").is_some()
     });
 }
 
@@ -73,21 +71,13 @@ fn rows_enter_and_leave_with_and_without_writes() {
 #[test]
 fn bounds_in_days_are_differential() {
     let streams = [
-        Stream::new(
-            "by_date",
-            "SELECT id FROM event WHERE day >= current_date - 1",
-        ),
-        Stream::new(
-            "today",
-            "SELECT count(*) FROM event WHERE at >= date_trunc('day', now())",
-        ),
+        Stream::new("by_date", "SELECT id FROM event WHERE day >= current_date - 1"),
+        Stream::new("today", "SELECT count(*) FROM event WHERE at >= date_trunc('day', now())"),
     ];
     let db = database();
     db.create_all(Mode::Differential, &streams);
     db.run(WRITE);
-    streams
-        .into_iter()
-        .for_each(|stream| assert_slides(&db, stream));
+    streams.into_iter().for_each(|stream| assert_slides(&db, stream));
 }
 
 #[test]
@@ -123,10 +113,7 @@ fn other_uses_of_the_clock_are_recomputed_or_refused() {
     ] {
         let stream = Stream::new("st", query);
         let hint = rejected(&db, &stream.create_sql(Mode::Differential)).hint;
-        assert!(
-            hint.as_ref().is_some_and(|hint| hint.contains("now()")),
-            "{hint:?}"
-        );
+        assert!(hint.as_ref().is_some_and(|hint| hint.contains("now()")), "{hint:?}");
         db.create_in(Mode::Auto, stream);
         db.run("BEGIN");
         db.assert_recomputes(stream);

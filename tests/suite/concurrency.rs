@@ -114,9 +114,7 @@ fn repeatable_read_behind_another_refresh_is_told_to_retry() {
     old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
     write(&db);
     db.refresh(TOTALS);
-    old.try_run(&TOTALS.refresh_sql())
-        .expect_err("it is stale")
-        .assert_code("40001");
+    old.try_run(&TOTALS.refresh_sql()).expect_err("it is stale").assert_code("40001");
     old.run("ROLLBACK");
     assert_working(&old, &[TOTALS]);
 }
@@ -150,10 +148,7 @@ fn many_writers_beside_refreshes_and_cancels() {
             // A timeout is a cancel that lands at a different point each time.
             let hurried = db.another();
             let limit = format!("SET statement_timeout = {}", 1 + round % 20);
-            if let Err(error) = hurried
-                .try_run(&limit)
-                .and_then(|_| hurried.try_run(&stream.refresh_sql()))
-            {
+            if let Err(error) = hurried.try_run(&limit).and_then(|_| hurried.try_run(&stream.refresh_sql())) {
                 error.assert_code("57014");
             }
             db.run("BEGIN ISOLATION LEVEL REPEATABLE READ");

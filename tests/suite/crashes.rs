@@ -28,9 +28,7 @@ fn a_refresh_killed_half_way_and_one_killed_before_its_commit() {
     assert!(cluster.kill(refresh.pid));
     refresh.fails();
     let db = cluster.session();
-    ALL.into_iter()
-        .chain([GATED])
-        .for_each(|stream| db.assert_incremental(stream));
+    ALL.into_iter().chain([GATED]).for_each(|stream| db.assert_incremental(stream));
 }
 
 #[test]
@@ -94,32 +92,21 @@ fn an_unlogged_source_that_a_crash_emptied() {
     let db = cluster.session();
     assert_eq!(db.count("src"), 0);
     db.run("INSERT INTO src VALUES (1, 1, 1), (100, 1, 2)");
-    ALL.into_iter()
-        .for_each(|stream| db.assert_recomputes(stream));
+    ALL.into_iter().for_each(|stream| db.assert_recomputes(stream));
     assert_working(&db, &ALL);
 }
 
 /// A limit on the size of one backend's files makes its writes fail as on a full disk.
 #[test]
 fn a_full_disk_under_a_writer_and_under_a_refresh() {
-    let padded = Stream::new(
-        "padded",
-        "SELECT id, repeat(md5(v::text), 8) AS padding FROM src",
-    );
+    let padded = Stream::new("padded", "SELECT id, repeat(md5(v::text), 8) AS padding FROM src");
     let cluster = Cluster::start();
     let db = furnish(cluster.session(), &[padded, TOTALS]);
     let insert = "INSERT INTO src SELECT g, g % 20, g FROM generate_series(1000, 60000) g";
     let fails_for_space = |sql: &str| {
         let cramped = cluster.session();
-        output(
-            cluster
-                .as_server_user("prlimit")
-                .args(["--fsize=1500000", &format!("--pid={}", cramped.pid)]),
-        );
-        cramped
-            .try_run(sql)
-            .expect_err("the disk is full")
-            .assert_mentions("file too large");
+        output(cluster.as_server_user("prlimit").args(["--fsize=1500000", &format!("--pid={}", cramped.pid)]));
+        cramped.try_run(sql).expect_err("the disk is full").assert_mentions("file too large");
     };
     fails_for_space(insert);
     assert_working(&db, &[padded, TOTALS]);

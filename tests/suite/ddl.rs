@@ -19,15 +19,9 @@ fn renames_and_moves_are_followed() {
          CREATE TABLE src (id int, grp int, v int);
          UPDATE far.facts SET amount = 0 WHERE id = 9",
     );
-    db.assert_incremental(Stream::new(
-        "far.sums",
-        "SELECT grp, count(*), sum(amount) FROM far.facts GROUP BY grp",
-    ));
+    db.assert_incremental(Stream::new("far.sums", "SELECT grp, count(*), sum(amount) FROM far.facts GROUP BY grp"));
     db.assert_incremental(Stream::new(GRAND.name, "SELECT sum(amount) FROM far.facts"));
-    assert_eq!(
-        db.count("pgtrickle.pgt_stream_tables WHERE (pgt_schema, pgt_name) = ('far', 'sums')"),
-        1
-    );
+    assert_eq!(db.count("pgtrickle.pgt_stream_tables WHERE (pgt_schema, pgt_name) = ('far', 'sums')"), 1);
 }
 
 #[test]
@@ -72,9 +66,7 @@ fn breaking_changes_are_refused_with_the_stream_table_named() {
 #[test]
 fn losing_a_key_that_a_plan_relied_on() {
     let db = database_with(&[ROWS, JOINED]);
-    let dropped = db.try_run(
-        "ALTER TABLE src DROP CONSTRAINT src_pkey; ALTER TABLE dim DROP CONSTRAINT dim_pkey",
-    );
+    let dropped = db.try_run("ALTER TABLE src DROP CONSTRAINT src_pkey; ALTER TABLE dim DROP CONSTRAINT dim_pkey");
     match dropped {
         Ok(_) => drop(db.run("ALTER TABLE src ALTER id DROP NOT NULL; INSERT INTO src VALUES (5, 5, 5), (5, 6, 6), (NULL, 1, 1); INSERT INTO dim TABLE dim")),
         Err(error) => assert!(error.assert_mentions("st_").is_refusal()),
@@ -85,10 +77,9 @@ fn losing_a_key_that_a_plan_relied_on() {
 #[test]
 fn cascade_drops_only_the_affected_stream_tables() {
     let bystander = Stream::new("bystander", "SELECT id, grp FROM src");
-    for (victims, ddl) in [
-        (&[TOTALS, GRAND][..], "ALTER TABLE src DROP v CASCADE"),
-        (&[JOINED], "DROP TABLE dim CASCADE"),
-    ] {
+    for (victims, ddl) in
+        [(&[TOTALS, GRAND][..], "ALTER TABLE src DROP v CASCADE"), (&[JOINED], "DROP TABLE dim CASCADE")]
+    {
         let db = database_with(&[victims, &[bystander]].concat());
         write(&db);
         db.run(ddl);
@@ -102,10 +93,7 @@ fn cascade_drops_only_the_affected_stream_tables() {
 #[test]
 fn every_way_of_dropping_leaves_nothing_behind() {
     let db = database();
-    let owner = db.login(
-        "owner",
-        &["SELECT, TRIGGER ON src, dim", "CREATE ON SCHEMA public"],
-    );
+    let owner = db.login("owner", &["SELECT, TRIGGER ON src, dim", "CREATE ON SCHEMA public"]);
     let before = inventory(&db);
     for sql in [
         ALL.map(Stream::drop_sql).join(";"),
@@ -148,14 +136,8 @@ fn dropping_the_extension_leaves_nothing_of_its_own() {
 fn a_new_query_keeps_the_table_and_what_hangs_on_it() {
     let db = database_with(&[TOTALS, GRAND]);
     let reader = db.login("reader", &["SELECT ON st_totals"]);
-    db.run(
-        "CREATE INDEX mine ON st_totals (total); CREATE VIEW seen AS SELECT total FROM st_totals",
-    );
-    let identity = || {
-        db.value(
-            "SELECT ('st_totals'::regclass::oid, 'mine'::regclass::oid, 'seen'::regclass::oid)",
-        )
-    };
+    db.run("CREATE INDEX mine ON st_totals (total); CREATE VIEW seen AS SELECT total FROM st_totals");
+    let identity = || db.value("SELECT ('st_totals'::regclass::oid, 'mine'::regclass::oid, 'seen'::regclass::oid)");
     let before = identity();
     for query in [
         "SELECT grp, count(*) AS n, sum(v) AS total FROM src WHERE v > 50 GROUP BY grp",
@@ -188,10 +170,7 @@ fn a_change_of_meaning_forces_one_recompute() {
          CREATE VIEW chosen AS SELECT * FROM src WHERE v > 10;
          CREATE FUNCTION scaled(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $1 * 2'",
     );
-    let stream = Stream::new(
-        "st",
-        "SELECT grp, mood::text, sum(scaled(v)) FROM chosen GROUP BY 1, 2",
-    );
+    let stream = Stream::new("st", "SELECT grp, mood::text, sum(scaled(v)) FROM chosen GROUP BY 1, 2");
     db.create(stream);
     for ddl in [
         "CREATE OR REPLACE VIEW chosen AS SELECT * FROM src WHERE grp IN (SELECT grp FROM dim WHERE grp < 9)",
@@ -210,23 +189,14 @@ fn a_change_of_meaning_forces_one_recompute() {
 fn generated_columns_of_newer_servers() {
     let db = database();
     let version = db.number("SHOW server_version_num");
-    let kind = if version >= 180_000 {
-        "VIRTUAL"
-    } else {
-        "STORED"
-    };
+    let kind = if version >= 180_000 { "VIRTUAL" } else { "STORED" };
     db.run(&format!("ALTER TABLE src ADD kept int GENERATED ALWAYS AS (v * 2) STORED, ADD made int GENERATED ALWAYS AS (v + 1) {kind}"));
-    let stream = Stream::new(
-        "st",
-        "SELECT grp, sum(kept) AS kept, sum(made) AS made FROM src GROUP BY grp",
-    );
+    let stream = Stream::new("st", "SELECT grp, sum(kept) AS kept, sum(made) AS made FROM src GROUP BY grp");
     db.create(stream);
     assert_working(&db, &[stream]);
     if version >= 170_000 {
         for column in ["kept", "made"] {
-            db.run(&format!(
-                "ALTER TABLE src ALTER {column} SET EXPRESSION AS (v * 5)"
-            ));
+            db.run(&format!("ALTER TABLE src ALTER {column} SET EXPRESSION AS (v * 5)"));
             assert_working(&db, &[stream]);
         }
     }

@@ -23,18 +23,14 @@ fn halt_worker(db: &Session) -> (Gate, Running, i32) {
     db.run(CHANGE_BOTH);
     let (gate, leader) = (Gate::close(db), db.another());
     leader.configure(&FORCED_FAN_OUT);
-    let sql = format!(
-        "INSERT INTO src VALUES (501, 3, 1); {}",
-        PAIRS.refresh_sql()
-    );
+    let sql = format!("INSERT INTO src VALUES (501, 3, 1); {}", PAIRS.refresh_sql());
     let refresh = Running::start(leader, &sql);
     let worker = gate.visitor("parallel worker");
     (gate, refresh, worker)
 }
 
 fn assert_nothing_lost_or_left(db: &Session) {
-    let workers =
-        "pg_stat_activity WHERE datname = current_database() AND backend_type = 'parallel worker'";
+    let workers = "pg_stat_activity WHERE datname = current_database() AND backend_type = 'parallel worker'";
     wait_until("the workers are gone", || db.count(workers) == 0);
     db.assert_incremental(PAIRS);
 }

@@ -56,10 +56,7 @@ fn the_writer_sees_its_effect_however_it_reads() {
         }
         for source in ["st_totals (total)", "(SELECT total FROM st_totals)"] {
             let copied = db.copy_out(&format!("COPY {source} TO STDOUT"));
-            let total: i64 = copied
-                .lines()
-                .map(|line| line.parse::<i64>().expect("a total"))
-                .sum();
+            let total: i64 = copied.lines().map(|line| line.parse::<i64>().expect("a total")).sum();
             assert_eq!(total, wanted, "COPY {source}");
         }
     };
@@ -92,10 +89,7 @@ fn a_function_sees_the_effect_of_its_own_write() {
 
 #[test]
 fn chains_diamonds_and_deferred_readers() {
-    let both = Stream::new(
-        "st_both",
-        "SELECT r.id, r.v, t.total FROM st_rows r JOIN st_totals t USING (grp)",
-    );
+    let both = Stream::new("st_both", "SELECT r.id, r.v, t.total FROM st_rows r JOIN st_totals t USING (grp)");
     let streams = [ROWS, TOTALS, GRAND, both];
     let db = immediate(&streams);
     let deferred = Stream::new("deferred", "SELECT total, count(*) FROM st_both GROUP BY 1");
@@ -111,14 +105,7 @@ fn chains_diamonds_and_deferred_readers() {
 #[test]
 fn a_table_moves_between_modes_with_changes_pending() {
     let db = database_with(&[TOTALS]);
-    for mode in [
-        Mode::Immediate,
-        Mode::Differential,
-        Mode::Immediate,
-        Mode::Full,
-        Mode::Immediate,
-        Mode::Auto,
-    ] {
+    for mode in [Mode::Immediate, Mode::Differential, Mode::Immediate, Mode::Full, Mode::Immediate, Mode::Auto] {
         write(&db);
         db.run(&TOTALS.alter_sql(&format!("refresh_mode => '{mode}'")));
         write(&db.another());
@@ -134,8 +121,7 @@ fn a_refresh_by_hand_is_harmless() {
     let db = immediate(&ALL);
     db.run("BEGIN");
     write(&db);
-    ALL.into_iter()
-        .for_each(|stream| db.assert_refreshes(stream));
+    ALL.into_iter().for_each(|stream| db.assert_refreshes(stream));
     write(&db);
     db.run("COMMIT");
     assert_all_current(&db, &ALL);
@@ -147,9 +133,7 @@ fn open_writers_do_not_block_one_another() {
     let db = immediate(&ALL);
     let other = db.another();
     db.run("BEGIN; INSERT INTO src VALUES (1000, 1, 1)");
-    other.run(
-        "BEGIN; INSERT INTO src VALUES (1001, 1, 2); UPDATE dim SET label = 'new' WHERE grp = 1",
-    );
+    other.run("BEGIN; INSERT INTO src VALUES (1001, 1, 2); UPDATE dim SET label = 'new' WHERE grp = 1");
     assert_all_current(&db, &ALL);
     assert_all_current(&other, &ALL);
     other.run("COMMIT");
@@ -179,9 +163,7 @@ fn stricter_isolation_is_right_or_told_to_retry() {
 fn a_failing_query_fails_the_commit_and_is_named() {
     let db = immediate(&[RATIO, TOTALS]);
     db.run("BEGIN; UPDATE src SET v = 0 WHERE id = 50");
-    db.refused("COMMIT")
-        .assert_code("22012")
-        .assert_mentions(RATIO.name);
+    db.refused("COMMIT").assert_code("22012").assert_mentions(RATIO.name);
     assert_eq!(db.count("src WHERE v = 0"), 0);
     db.run("BEGIN; UPDATE src SET v = 0 WHERE id = 50; UPDATE src SET v = 5 WHERE id = 50; COMMIT");
     assert_all_current(&db, &[RATIO, TOTALS]);
@@ -191,8 +173,7 @@ fn a_failing_query_fails_the_commit_and_is_named() {
 fn prepare_transaction_is_refused() {
     let db = immediate(&[TOTALS]);
     db.run("BEGIN; DELETE FROM src WHERE id = 1");
-    db.refused(&format!("PREPARE TRANSACTION '{}'", db.database))
-        .assert_mentions("IMMEDIATE");
+    db.refused(&format!("PREPARE TRANSACTION '{}'", db.database)).assert_mentions("IMMEDIATE");
     write(&db);
     db.assert_current(TOTALS);
 }
@@ -234,11 +215,6 @@ fn eight_writers_never_deadlock_or_break_the_total() {
         });
     });
     let errors = errors.into_inner().expect("no panic");
-    assert!(
-        errors.is_empty(),
-        "{} writers failed, first with {}",
-        errors.len(),
-        errors[0]
-    );
+    assert!(errors.is_empty(), "{} writers failed, first with {}", errors.len(), errors[0]);
     assert_all_current(&db, &bank::STREAMS);
 }

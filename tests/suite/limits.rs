@@ -6,25 +6,12 @@ use crate::support::*;
 
 /// Queries that grow in different ways.
 fn shapes(size: usize) -> [String; 5] {
-    let joins: String = (1..=size)
-        .map(|n| format!(" JOIN src t{n} USING (id)"))
-        .collect();
+    let joins: String = (1..=size).map(|n| format!(" JOIN src t{n} USING (id)")).collect();
     [
-        format!(
-            "{}TABLE src{}",
-            "SELECT id, v FROM (".repeat(size),
-            ") q WHERE v > 0".repeat(size)
-        ),
+        format!("{}TABLE src{}", "SELECT id, v FROM (".repeat(size), ") q WHERE v > 0".repeat(size)),
         format!("SELECT id{} AS x FROM src", " + v".repeat(size * 10)),
-        format!(
-            "{}SELECT id FROM src",
-            "SELECT v AS id FROM src UNION ALL ".repeat(size)
-        ),
-        format!(
-            "{}SELECT id FROM src{}",
-            "SELECT id FROM src WHERE v IN (".repeat(size),
-            ")".repeat(size)
-        ),
+        format!("{}SELECT id FROM src", "SELECT v AS id FROM src UNION ALL ".repeat(size)),
+        format!("{}SELECT id FROM src{}", "SELECT id FROM src WHERE v IN (".repeat(size), ")".repeat(size)),
         format!("SELECT id, t0.v FROM src t0{joins}"),
     ]
 }
@@ -44,28 +31,17 @@ fn large_real_queries_are_ordinary() {
 fn a_query_past_the_limits_is_refused_without_a_crash() {
     let db = database();
     for query in [1_200, 5_000].into_iter().flat_map(shapes) {
-        let error = rejected(
-            &db,
-            &Stream::new("st", &query).create_sql(Mode::Differential),
-        );
+        let error = rejected(&db, &Stream::new("st", &query).create_sql(Mode::Differential));
         // The server's own parser gives up on the deepest with a syntax error.
-        assert!(
-            error.code.starts_with("54") || error.code == "42601",
-            "{error}"
-        );
+        assert!(error.code.starts_with("54") || error.code == "42601", "{error}");
     }
 }
 
 #[test]
 fn a_table_of_1600_columns() {
     let db = Database::create();
-    let columns: Vec<_> = (0..1600)
-        .map(|n| format!("(g + {n})::smallint AS c{n}"))
-        .collect();
-    db.run(&format!(
-        "CREATE TABLE wide AS SELECT {} FROM generate_series(1, 5) g",
-        columns.join(", ")
-    ));
+    let columns: Vec<_> = (0..1600).map(|n| format!("(g + {n})::smallint AS c{n}")).collect();
+    db.run(&format!("CREATE TABLE wide AS SELECT {} FROM generate_series(1, 5) g", columns.join(", ")));
     let streams = [
         Stream::new("everything", "SELECT * FROM wide WHERE c0 > 1"),
         Stream::new("ends", "SELECT c0, sum(c1599) FROM wide GROUP BY c0"),
@@ -80,10 +56,7 @@ fn a_value_of_100_megabytes() {
     let db = Database::create();
     db.run("CREATE TABLE document (id int PRIMARY KEY, version int, body text)");
     let copy = Stream::new("copy", "TABLE document");
-    let sizes = Stream::new(
-        "sizes",
-        "SELECT version, sum(length(body)) FROM document GROUP BY 1",
-    );
+    let sizes = Stream::new("sizes", "SELECT version, sum(length(body)) FROM document GROUP BY 1");
     db.create_all(Mode::Differential, &[copy, sizes]);
     for change in [
         "INSERT INTO document VALUES (1, 1, repeat(md5('a'), 3300000))",
@@ -100,10 +73,7 @@ fn a_value_of_100_megabytes() {
 
 /// The names and values are not UTF-8 on the server, so the comparison stays there too.
 fn works_in(options: &str, e_acute: &str) {
-    let db = Database::bare(
-        &Server::shared(),
-        &format!("TEMPLATE template0 LOCALE 'C' {options}"),
-    );
+    let db = Database::bare(&Server::shared(), &format!("TEMPLATE template0 LOCALE 'C' {options}"));
     db.run(&format!(
         "CREATE EXTENSION pg_trickle;
          CREATE TABLE wörter (id int, größe text);
@@ -114,27 +84,20 @@ fn works_in(options: &str, e_acute: &str) {
         Stream::new("gefiltert", &filtered),
         Stream::new("zählung", "SELECT größe, count(*) FROM wörter GROUP BY 1"),
         Stream::new("ränder", "SELECT min(größe), max(größe) FROM wörter"),
-        Stream::new(
-            "ränge",
-            "SELECT id, rank() OVER (ORDER BY größe) FROM wörter",
-        ),
+        Stream::new("ränge", "SELECT id, rank() OVER (ORDER BY größe) FROM wörter"),
     ];
     db.create_all(Mode::Differential, &streams);
-    db.run(&format!("INSERT INTO wörter VALUES (5, {e_acute}), (6, 'Ü' || {e_acute}), (7, 'B'); DELETE FROM wörter WHERE id = 2"));
+    db.run(&format!(
+        "INSERT INTO wörter VALUES (5, {e_acute}), (6, 'Ü' || {e_acute}), (7, 'B'); DELETE FROM wörter WHERE id = 2"
+    ));
     for stream @ Stream { name, query } in streams {
         db.refresh(stream);
         assert_eq!(db.last_action(stream), "DIFFERENTIAL");
-        let wrong = format!(
-            "((TABLE {name} EXCEPT ALL {query}) UNION ALL ({query} EXCEPT ALL TABLE {name})) wrong"
-        );
+        let wrong = format!("((TABLE {name} EXCEPT ALL {query}) UNION ALL ({query} EXCEPT ALL TABLE {name})) wrong");
         assert_eq!(db.count(&wrong), 0, "{name}");
     }
-    db.refused(&Stream::new("fehler", "TABLE nötig").create_sql(Mode::Auto))
-        .assert_mentions("nötig");
-    assert_eq!(
-        db.count("pgtrickle.pgt_status() WHERE name LIKE '%zählung%'"),
-        1
-    );
+    db.refused(&Stream::new("fehler", "TABLE nötig").create_sql(Mode::Auto)).assert_mentions("nötig");
+    assert_eq!(db.count("pgtrickle.pgt_status() WHERE name LIKE '%zählung%'"), 1);
 }
 
 #[test]
@@ -182,12 +145,8 @@ fn a_first_fill_reports_its_progress() {
     let creation = std::thread::spawn(move || (creator.run(&sql), creator.notices()).1);
     db.wait_until_blocked(pid);
     let views = db.values("SELECT viewname FROM pg_views WHERE viewname LIKE 'pg_stat_progress%'");
-    let in_view = views
-        .iter()
-        .any(|view| db.count(&format!("{view} WHERE pid = {pid}")) > 0);
-    let in_activity = db.count(&format!(
-        "pg_stat_activity WHERE pid = {pid} AND query ~* 'fill'"
-    )) > 0;
+    let in_view = views.iter().any(|view| db.count(&format!("{view} WHERE pid = {pid}")) > 0);
+    let in_activity = db.count(&format!("pg_stat_activity WHERE pid = {pid} AND query ~* 'fill'")) > 0;
     drop(gate);
     let in_notice = creation.join().expect("no panic").concat().contains("rows");
     assert!(in_view || in_activity || in_notice);

@@ -49,10 +49,7 @@ impl Search {
     fn report(&self, runner: &mut Runner, mut recipe: Recipe, mut failure: Failure) {
         let mut case = recipe.case();
         // Each try at a crash or a timeout would cost a recovery or a minute.
-        let slow = matches!(
-            failure.code.as_ref().map(|code| &code[..2]),
-            Some("08" | "57")
-        );
+        let slow = matches!(failure.code.as_ref().map(|code| &code[..2]), Some("08" | "57"));
         if self.failed.fetch_add(1, Relaxed) < env_or("PGT_SHRINK", 5) && !slow {
             case = shrink(recipe, |smaller| match runner.run(smaller, 0, 0) {
                 Err(again) if (again.fault, &again.code) == (failure.fault, &failure.code) => {
@@ -98,11 +95,7 @@ fn search(label: &'static str, series: u64, variant: Variant, count: u64, jobs: 
     });
     let (passed, failed) = (search.passed.load(Relaxed), search.failed.load(Relaxed));
     println!("{passed} random queries pass with {}", search.variant);
-    assert!(
-        failed == 0,
-        "{failed} random queries fail: see {}",
-        search.folder().display()
-    );
+    assert!(failed == 0, "{failed} random queries fail: see {}", search.folder().display());
 }
 
 #[test]
@@ -117,24 +110,12 @@ fn on_the_plain_paths() {
         "pg_trickle.incremental_windows=off",
         "pg_trickle.cost_based_planning=off",
     ];
-    search(
-        "plain",
-        1,
-        Variant::new(Mode::Differential, &settings),
-        40,
-        1,
-    );
+    search("plain", 1, Variant::new(Mode::Differential, &settings), 40, 1);
 }
 
 #[test]
 fn with_fan_out() {
-    search(
-        "fan_out",
-        2,
-        Variant::new(Mode::Differential, &FORCED_FAN_OUT),
-        40,
-        1,
-    );
+    search("fan_out", 2, Variant::new(Mode::Differential, &FORCED_FAN_OUT), 40, 1);
 }
 
 #[test]

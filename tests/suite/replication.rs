@@ -8,24 +8,18 @@ use crate::support::*;
 
 fn subscribe(subscriber: &Session, name: &str, publisher: &Cluster, database: &str) {
     let conninfo = publisher.conninfo(database);
-    subscriber.run(&format!(
-        "CREATE SUBSCRIPTION {name} CONNECTION {conninfo} PUBLICATION changes"
-    ));
+    subscriber.run(&format!("CREATE SUBSCRIPTION {name} CONNECTION {conninfo} PUBLICATION changes"));
 }
 
 fn wait_until_copied(from: &Session, to: &Session, stream: Stream) {
-    wait_until(&format!("{} is replicated", stream.name), || {
-        contents(from, stream) == contents(to, stream)
-    });
+    wait_until(&format!("{} is replicated", stream.name), || contents(from, stream) == contents(to, stream));
 }
 
 #[test]
 fn on_a_logical_subscriber_from_the_first_table_sync() {
     let clusters = [Cluster::start(), Cluster::start()];
     let (primary, db) = (clusters[0].session(), clusters[1].session());
-    primary.run(&format!(
-        "{TABLES}{DATA} CREATE PUBLICATION changes FOR TABLE src, dim"
-    ));
+    primary.run(&format!("{TABLES}{DATA} CREATE PUBLICATION changes FOR TABLE src, dim"));
     db.run(&format!("CREATE EXTENSION pg_trickle;{TABLES}"));
     db.create_all(Mode::Differential, &ALL);
     let (scheduled, immediate) = (TOTALS.named("scheduled"), JOINED.named("immediate"));
@@ -52,13 +46,8 @@ fn several_publishers_feed_one_partitioned_source() {
     let (publishers, subscriber) = (Cluster::start(), Cluster::start());
     let db = subscriber.session();
     let table = "CREATE TABLE sale (shop text, id int, amount int, PRIMARY KEY (shop, id))";
-    db.run(&format!(
-        "CREATE EXTENSION pg_trickle; {table} PARTITION BY LIST (shop)"
-    ));
-    let stream = Stream::new(
-        "st",
-        "SELECT shop, count(*) AS n, sum(amount) AS total FROM sale GROUP BY shop",
-    );
+    db.run(&format!("CREATE EXTENSION pg_trickle; {table} PARTITION BY LIST (shop)"));
+    let stream = Stream::new("st", "SELECT shop, count(*) AS n, sum(amount) AS total FROM sale GROUP BY shop");
     db.create(stream);
     let shops = ["east", "west"].map(|name| {
         publishers.session().run(&format!("CREATE DATABASE {name}"));
@@ -67,9 +56,7 @@ fn several_publishers_feed_one_partitioned_source() {
             "{table}; INSERT INTO sale SELECT '{name}', g, 1 FROM generate_series(1, 50) g;
              CREATE PUBLICATION changes FOR TABLE sale"
         ));
-        db.run(&format!(
-            "CREATE TABLE {name} PARTITION OF sale FOR VALUES IN ('{name}')"
-        ));
+        db.run(&format!("CREATE TABLE {name} PARTITION OF sale FOR VALUES IN ('{name}')"));
         subscribe(&db, name, &publishers, name);
         shop
     });
@@ -110,20 +97,14 @@ fn a_stream_table_can_be_published() {
     let streams = [ROWS, keyless];
     let (db, copy) = (furnish(publisher.session(), &streams), subscriber.session());
     db.run("CREATE PUBLICATION changes FOR TABLE st_rows, keyless");
-    copy.run(
-        "CREATE TABLE st_rows (id int PRIMARY KEY, grp int, v int); CREATE TABLE keyless (grp int)",
-    );
+    copy.run("CREATE TABLE st_rows (id int PRIMARY KEY, grp int, v int); CREATE TABLE keyless (grp int)");
     subscribe(&copy, "feed", &publisher, "postgres");
-    for change in [
-        "",
-        "UPDATE src SET grp = 3 WHERE id < 30",
-        "TRUNCATE src; INSERT INTO src VALUES (100, 1, 1), (5, 1, 1)",
-    ] {
+    for change in
+        ["", "UPDATE src SET grp = 3 WHERE id < 30", "TRUNCATE src; INSERT INTO src VALUES (100, 1, 1), (5, 1, 1)"]
+    {
         db.run(change);
         assert_working(&db, &streams);
-        streams
-            .into_iter()
-            .for_each(|stream| wait_until_copied(&db, &copy, stream));
+        streams.into_iter().for_each(|stream| wait_until_copied(&db, &copy, stream));
     }
 }
 
@@ -155,18 +136,8 @@ impl Pooler {
         );
         std::fs::write(cluster.folder().join("pgbouncer.ini"), settings).expect("it is written");
         let debian = std::path::Path::new("/usr/sbin/pgbouncer");
-        let mut command = cluster.as_server_user(if debian.exists() {
-            debian
-        } else {
-            "pgbouncer".as_ref()
-        });
-        Self(
-            command
-                .arg("pgbouncer.ini")
-                .stderr(Stdio::null())
-                .spawn()
-                .expect("pgbouncer is installed"),
-        )
+        let mut command = cluster.as_server_user(if debian.exists() { debian } else { "pgbouncer".as_ref() });
+        Self(command.arg("pgbouncer.ini").stderr(Stdio::null()).spawn().expect("pgbouncer is installed"))
     }
 }
 
@@ -180,20 +151,14 @@ impl Drop for Pooler {
 fn behind_pgbouncer_in_transaction_mode() {
     let cluster = Cluster::start();
     let _pooler = Pooler::start(&cluster);
-    let pooled = Server {
-        port: Pooler::PORT,
-        ..cluster.server.clone()
-    };
+    let pooled = Server { port: Pooler::PORT, ..cluster.server.clone() };
     let clients = [(); 3].map(|()| pooled.connect("postgres"));
     // Three transactions at once fill the pool with backends, which then take turns.
     for sql in ["BEGIN; SELECT 1", "COMMIT"] {
         clients.iter().for_each(|client| drop(client.run(sql)));
     }
     let db = furnish(pooled.connect("postgres"), &ALL);
-    assert_ne!(
-        db.value("SELECT pg_backend_pid()"),
-        db.value("SELECT pg_backend_pid()")
-    );
+    assert_ne!(db.value("SELECT pg_backend_pid()"), db.value("SELECT pg_backend_pid()"));
     let immediate = TOTALS.named("immediate");
     db.create_in(Mode::Immediate, immediate);
     for client in &clients {

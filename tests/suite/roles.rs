@@ -35,21 +35,15 @@ fn each_needed_privilege_is_checked() {
         ("no_select", ["TRIGGER ON src", "CREATE ON SCHEMA public"]),
         ("no_trigger", ["SELECT ON src", "CREATE ON SCHEMA public"]),
         ("no_create", ["SELECT ON src", "TRIGGER ON src"]),
-        (
-            "one_column",
-            ["SELECT (grp), TRIGGER ON src", "CREATE ON SCHEMA public"],
-        ),
+        ("one_column", ["SELECT (grp), TRIGGER ON src", "CREATE ON SCHEMA public"]),
     ] {
         let role = db.login(name, &grants);
-        role.refused(&TOTALS.create_sql(Mode::Differential))
-            .assert_code(DENIED);
-        role.refused(&TOTALS.call_sql("create_stream_table", "NULL, initialize => false"))
-            .assert_code(DENIED);
+        role.refused(&TOTALS.create_sql(Mode::Differential)).assert_code(DENIED);
+        role.refused(&TOTALS.call_sql("create_stream_table", "NULL, initialize => false")).assert_code(DENIED);
     }
     let ana = analyst(&db, "ana");
     ana.create(ROWS);
-    ana.refused(&ROWS.alter_sql("query => 'SELECT grp AS id, grp, length(label) AS v FROM dim'"))
-        .assert_code(DENIED);
+    ana.refused(&ROWS.alter_sql("query => 'SELECT grp AS id, grp, length(label) AS v FROM dim'")).assert_code(DENIED);
 }
 
 #[test]
@@ -71,9 +65,7 @@ fn only_the_owner_manages_it_and_ownership_can_move() {
     };
     assert_shut_out(&bob);
     let (old, new) = (&ana.server.user, &bob.server.user);
-    db.run(&format!(
-        "ALTER TABLE st_totals OWNER TO {new}; ALTER TABLE src OWNER TO {new}"
-    ));
+    db.run(&format!("ALTER TABLE st_totals OWNER TO {new}; ALTER TABLE src OWNER TO {new}"));
     assert_shut_out(&ana);
     db.run(&format!("DROP OWNED BY {old}; DROP ROLE {old}"));
     assert_working(&bob, &[TOTALS]);
@@ -101,45 +93,27 @@ fn no_table_or_report_shows_a_role_what_it_cannot_select() {
     let db = database();
     let ana = analyst(&db, "ana");
     ana.create(ROWS);
-    let ranked = Stream::new(
-        "ranked",
-        "SELECT label, rank() OVER (ORDER BY label) FROM dim",
-    );
+    let ranked = Stream::new("ranked", "SELECT label, rank() OVER (ORDER BY label) FROM dim");
     let failing = Stream::new("failing", "SELECT label::int FROM dim WHERE grp = 99");
     db.create_all(Mode::Differential, &[JOINED, ranked]);
     db.create_scheduled("0s", failing);
     db.run(&format!("INSERT INTO dim VALUES (99, '{SECRET}'); ANALYZE"));
     db.refresh(ranked);
     harness::wait_until("the error is recorded", || {
-        db.count(&format!(
-            "pgtrickle.pgt_status() WHERE last_error ~ '{SECRET}'"
-        )) > 0
+        db.count(&format!("pgtrickle.pgt_status() WHERE last_error ~ '{SECRET}'")) > 0
     });
 
-    let mut places = db.values(
-        "SELECT c.oid::regclass FROM pg_class c WHERE relkind IN ('r', 'p', 'v', 'm') AND oid >= 16384",
-    );
-    places.extend(
-        ["pgt_status()", "health_check()", "metrics()"].map(|call| format!("pgtrickle.{call}")),
-    );
+    let mut places =
+        db.values("SELECT c.oid::regclass FROM pg_class c WHERE relkind IN ('r', 'p', 'v', 'm') AND oid >= 16384");
+    places.extend(["pgt_status()", "health_check()", "metrics()"].map(|call| format!("pgtrickle.{call}")));
     places.push("pg_stats".into());
-    for function in [
-        "get_refresh_history",
-        "explain_delta_plan",
-        "explain_stream_table",
-        "verify_stream_table",
-    ] {
-        places.extend(
-            ["ranked", "failing"].map(|name| format!("pgtrickle.{function}('{name}'::text)")),
-        );
+    for function in ["get_refresh_history", "explain_delta_plan", "explain_stream_table", "verify_stream_table"] {
+        places.extend(["ranked", "failing"].map(|name| format!("pgtrickle.{function}('{name}'::text)")));
     }
     let in_hex: String = SECRET.bytes().map(|byte| format!("{byte:02x}")).collect();
     for place in places {
         let seen = format!("{:?}", ana.try_run(&format!("SELECT * FROM {place}")));
-        assert!(
-            !seen.contains(SECRET) && !seen.contains(&in_hex),
-            "{place} shows it"
-        );
+        assert!(!seen.contains(SECRET) && !seen.contains(&in_hex), "{place} shows it");
     }
 }
 
@@ -201,7 +175,9 @@ fn its_functions_cannot_leave_the_owners_role_or_change_the_callers_session() {
 fn the_callers_search_path_does_not_reach_the_extensions_own_sql() {
     let db = database();
     let ana = analyst(&db, "ana");
-    ana.run("CREATE FUNCTION trap(oid, oid) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RAISE ''ran as %'', current_user; END'");
+    ana.run(
+        "CREATE FUNCTION trap(oid, oid) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RAISE ''ran as %'', current_user; END'",
+    );
     ana.run("CREATE OPERATOR public.= (FUNCTION = trap, LEFTARG = oid, RIGHTARG = oid); CREATE TEMP TABLE pg_class ()");
     ana.run("SET search_path = public, pg_catalog");
     ana.create(TOTALS);
@@ -216,9 +192,7 @@ fn row_level_security_on_a_source_is_honoured() {
     let ana = analyst(&db, "ana");
     let later = ROWS.named("later");
     ana.create(ROWS);
-    db.run(
-        "ALTER TABLE src ENABLE ROW LEVEL SECURITY; CREATE POLICY some_rows ON src USING (grp = 1)",
-    );
+    db.run("ALTER TABLE src ENABLE ROW LEVEL SECURITY; CREATE POLICY some_rows ON src USING (grp = 1)");
     ana.create_in(Mode::Auto, later);
     for change in [
         "INSERT INTO src VALUES (1000, 1, 1), (1001, 2, 1)",
@@ -248,14 +222,7 @@ fn row_level_security_on_a_stream_table_works() {
 fn a_security_barrier_view_keeps_hidden_rows_from_the_owners_functions() {
     let db = database();
     db.run("CREATE VIEW shown WITH (security_barrier) AS SELECT id, v FROM src WHERE grp::text LIKE '1'");
-    let ana = db.login(
-        "ana",
-        &[
-            "SELECT ON shown",
-            "TRIGGER ON src, shown",
-            "CREATE ON SCHEMA public",
-        ],
-    );
+    let ana = db.login("ana", &["SELECT ON shown", "TRIGGER ON src, shown", "CREATE ON SCHEMA public"]);
     ana.run("CREATE FUNCTION peek(int) RETURNS bool IMMUTABLE COST 0.001 LANGUAGE plpgsql AS 'BEGIN RAISE NOTICE ''saw %'', $1; RETURN true; END'");
     let stream = Stream::new("st", "SELECT id FROM shown WHERE peek(v)");
     ana.create_in(Mode::Auto, stream);

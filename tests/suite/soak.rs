@@ -17,11 +17,7 @@ fn disturb(cluster: &Cluster, span: Duration, rng: &mut fastrand::Rng) {
     while start.elapsed() < span {
         bank::audit(&db).expect("the tables are readable");
         let stream = bank::STREAMS[rng.usize(..bank::STREAMS.len())];
-        let refresh = format!(
-            "SET statement_timeout = {}; {}",
-            rng.u32(1..30),
-            stream.refresh_sql()
-        );
+        let refresh = format!("SET statement_timeout = {}; {}", rng.u32(1..30), stream.refresh_sql());
         if let Err(error) = db.another().try_run(&refresh) {
             error.assert_code("57014");
         }
@@ -34,12 +30,11 @@ fn disturb(cluster: &Cluster, span: Duration, rng: &mut fastrand::Rng) {
 
 fn kill_one(cluster: &Cluster, rng: &mut fastrand::Rng) {
     wait_until("a process is killed", || {
-        let writers = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
+        let writers =
+            "SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
         let victim = match rng.bool() {
             true => rng.choice(cluster.background_workers()),
-            false => rng
-                .choice(cluster.session().values(writers))
-                .and_then(|pid| pid.parse().ok()),
+            false => rng.choice(cluster.session().values(writers)).and_then(|pid| pid.parse().ok()),
         };
         victim.is_some_and(|pid| cluster.kill(pid))
     });
@@ -69,37 +64,19 @@ fn soak() {
         }
         disturb(&cluster, duration / 9, &mut rng);
         let workers = cluster.background_workers().into_iter();
-        let warm: Vec<_> = workers
-            .filter_map(|pid| Some((pid, anonymous_memory(pid)?)))
-            .collect();
+        let warm: Vec<_> = workers.filter_map(|pid| Some((pid, anonymous_memory(pid)?))).collect();
         disturb(&cluster, duration * 2 / 9, &mut rng);
-        let survivors = warm
-            .iter()
-            .filter_map(|&(pid, before)| Some((pid, before, anonymous_memory(pid)?)));
+        let survivors = warm.iter().filter_map(|&(pid, before)| Some((pid, before, anonymous_memory(pid)?)));
         let survivors: Vec<_> = survivors.collect();
-        assert!(
-            !survivors.is_empty(),
-            "no background process lived through the calm"
-        );
+        assert!(!survivors.is_empty(), "no background process lived through the calm");
         for (pid, before, after) in survivors {
-            println!(
-                "process {pid}: {} kB, then {} kB",
-                before >> 10,
-                after >> 10
-            );
-            assert!(
-                after <= before + before / 4 + (8 << 20),
-                "process {pid} keeps growing"
-            );
+            println!("process {pid}: {} kB, then {} kB", before >> 10, after >> 10);
+            assert!(after <= before + before / 4 + (8 << 20), "process {pid} keeps growing");
         }
     });
     let db = cluster.session();
-    bank::STREAMS
-        .into_iter()
-        .for_each(|stream| db.wait_until_current(stream));
+    bank::STREAMS.into_iter().for_each(|stream| db.wait_until_current(stream));
     let log = std::fs::read(cluster.folder().join("log")).expect("the log is readable");
-    let crashes = String::from_utf8_lossy(&log)
-        .matches("terminating any other active")
-        .count();
+    let crashes = String::from_utf8_lossy(&log).matches("terminating any other active").count();
     assert_eq!(crashes, KILLS as usize, "the server crashed by itself");
 }

@@ -8,13 +8,8 @@ const SCALE: f64 = 0.01;
 fn every_query_while_every_table_changes() {
     let db = Database::create();
     tpch::load(&db, SCALE);
-    let queries: Vec<_> = (1..=22)
-        .map(|n| (format!("q{n}"), tpch::query(n, SCALE)))
-        .collect();
-    let mut streams: Vec<_> = queries
-        .iter()
-        .map(|(name, query)| Stream::new(name, query))
-        .collect();
+    let queries: Vec<_> = (1..=22).map(|n| (format!("q{n}"), tpch::query(n, SCALE))).collect();
+    let mut streams: Vec<_> = queries.iter().map(|(name, query)| Stream::new(name, query)).collect();
     let mut failures = Vec::new();
     for round in 0..=3 {
         match round {
@@ -24,17 +19,11 @@ fn every_query_while_every_table_changes() {
         }
         streams.retain(|&stream| {
             let outcome = match round {
-                0 => db
-                    .try_run(&stream.create_sql(Mode::Differential))
-                    .map(|_| None),
+                0 => db.try_run(&stream.create_sql(Mode::Differential)).map(|_| None),
                 _ => db.try_incremental(stream),
             };
             let problem = outcome.unwrap_or_else(|error| Some(error.to_string()));
-            failures.extend(
-                problem
-                    .iter()
-                    .map(|what| format!("{} in round {round}: {what}", stream.name)),
-            );
+            failures.extend(problem.iter().map(|what| format!("{} in round {round}: {what}", stream.name)));
             problem.is_none()
         });
     }

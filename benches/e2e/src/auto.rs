@@ -14,9 +14,7 @@ pub fn run(options: &Options, names: &[String], report: &Report) {
         report.table(&title, &["auto", "differential", "full", "auto/best"]);
         for stride in STRIDES {
             let mut workload = template.clone();
-            workload.steps[0].script = template.steps[0]
-                .script
-                .replace("{stride}", &stride.to_string());
+            workload.steps[0].script = template.steps[0].script.replace("{stride}", &stride.to_string());
             report.row(&format!("{}%", 100.0 / f64::from(stride)), || {
                 let modes = [Mode::Auto, Mode::Differential, Mode::Full];
                 let mut twins = modes.map(|mode| Twin::stream_table(mode, &[]));

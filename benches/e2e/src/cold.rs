@@ -15,10 +15,7 @@ use crate::{Options, Report};
 
 pub fn run(options: &Options, report: &Report) {
     let settings = options.versus_or("effective_io_concurrency=0");
-    report.table(
-        &format!("Joins by state of the cache, versus {}", settings.join(" ")),
-        &VERSUS_COLUMNS,
-    );
+    report.table(&format!("Joins by state of the cache, versus {}", settings.join(" ")), &VERSUS_COLUMNS);
     let cluster = Cluster::init("".as_ref());
     cluster.configure("max_wal_size = 2GB\neffective_io_concurrency = 16");
     cluster.launch();
@@ -29,14 +26,8 @@ pub fn run(options: &Options, report: &Report) {
     };
     for workload in load("workloads/cold", &[]) {
         for (state, restart) in [("cold", Some(&chill as &dyn Fn())), ("warm", None)] {
-            let race = Race {
-                server: cluster.server.clone(),
-                restart,
-                ..Race::new(options, &workload)
-            };
-            report.row(&format!("{}, {state}", workload.name), || {
-                versus(&race, &settings)
-            });
+            let race = Race { server: cluster.server.clone(), restart, ..Race::new(options, &workload) };
+            report.row(&format!("{}, {state}", workload.name), || versus(&race, &settings));
         }
     }
 }

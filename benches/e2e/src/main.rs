@@ -61,11 +61,7 @@ struct Options {
 impl Options {
     /// The twin's settings: `--versus`, or else `default`.
     fn versus_or(&self, default: &str) -> Vec<String> {
-        if self.versus.is_empty() {
-            vec![default.into()]
-        } else {
-            self.versus.clone()
-        }
+        if self.versus.is_empty() { vec![default.into()] } else { self.versus.clone() }
     }
 }
 

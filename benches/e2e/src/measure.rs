@@ -48,8 +48,6 @@ pub fn verify(db: &Session, Stream { name, query }: Stream) {
 
 /// Asserts that the latest refresh recomputed nothing.
 pub fn assert_differential(db: &Session, stream: Stream) {
-    let reason = db
-        .try_recompute_reason(stream)
-        .expect("the history is readable");
+    let reason = db.try_recompute_reason(stream).expect("the history is readable");
     assert_eq!(reason, None, "{} was recomputed", stream.name);
 }

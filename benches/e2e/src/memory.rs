@@ -16,33 +16,22 @@ CREATE FUNCTION idle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; E
 CREATE TRIGGER idle AFTER INSERT ON facts FOR EACH ROW EXECUTE FUNCTION idle()";
 
 const STREAMS: [Stream; 4] = [
-    Stream::new(
-        "few_groups",
-        "SELECT grp, sum(amount) AS total, count(*) AS n FROM facts GROUP BY grp",
-    ),
-    Stream::new(
-        "many_groups",
-        "SELECT id / 2 AS pair, sum(amount) AS total FROM facts GROUP BY 1",
-    ),
+    Stream::new("few_groups", "SELECT grp, sum(amount) AS total, count(*) AS n FROM facts GROUP BY grp"),
+    Stream::new("many_groups", "SELECT id / 2 AS pair, sum(amount) AS total FROM facts GROUP BY 1"),
     Stream::new("every_row", "SELECT id, amount FROM facts"),
-    Stream::new(
-        "one_partition",
-        "SELECT id, sum(amount) OVER (ORDER BY id) AS running FROM facts",
-    ),
+    Stream::new("one_partition", "SELECT id, sum(amount) OVER (ORDER BY id) AS running FROM facts"),
 ];
 
 pub fn run(options: &Options, report: &Report) {
     let rows = options.rows * 10;
-    let insert = format!(
-        "INSERT INTO facts SELECT i, i % 100, i % 9973 FROM (SELECT generate_series(1, {rows}) AS i) s"
-    );
+    let insert =
+        format!("INSERT INTO facts SELECT i, i % 100, i % 9973 FROM (SELECT generate_series(1, {rows}) AS i) s");
     let title = format!("Peak anonymous memory in MB, {rows} rows inserted");
     report.table(&title, &["work_mem", "insert", "refresh"]);
     let prepare = |sql: &str| {
         let db = Database::create();
         db.run(&format!("{TABLE}; {sql}"));
-        let work_mem =
-            session(&db, options).number("SELECT pg_size_bytes(current_setting('work_mem'))");
+        let work_mem = session(&db, options).number("SELECT pg_size_bytes(current_setting('work_mem'))");
         let inserting = peak(session(&db, options), &insert);
         (db, megabytes(work_mem as u64), inserting)
     };
@@ -52,8 +41,7 @@ pub fn run(options: &Options, report: &Report) {
     });
     for stream in STREAMS {
         report.row(stream.name, || {
-            let (db, work_mem, inserting) =
-                prepare(&stream.create_sql(harness::Mode::Differential));
+            let (db, work_mem, inserting) = prepare(&stream.create_sql(harness::Mode::Differential));
             let refreshing = peak(session(&db, options), &stream.refresh_sql());
             assert_differential(&db, stream);
             verify(&session(&db, options), stream);

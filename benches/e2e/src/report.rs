@@ -11,26 +11,15 @@ pub struct Report {
 
 impl Report {
     pub fn table(&self, title: &str, columns: &[&str]) {
-        let heads: String = columns
-            .iter()
-            .map(|column| format!("{column:>15}"))
-            .collect();
+        let heads: String = columns.iter().map(|column| format!("{column:>15}")).collect();
         println!("\n{title}\n{:28}{heads}", "");
     }
 
     /// Measures one row and prints it. NaN stands for a figure that does not apply.
-    pub fn row<const N: usize>(
-        &self,
-        label: &str,
-        measure: impl FnOnce() -> [f64; N],
-    ) -> Option<[f64; N]> {
+    pub fn row<const N: usize>(&self, label: &str, measure: impl FnOnce() -> [f64; N]) -> Option<[f64; N]> {
         let figures = self.attempt(label, measure)?;
         let cell = |x: f64| {
-            if x.is_nan() {
-                format!("{:>15}", "-")
-            } else {
-                format!("{x:15.2}")
-            }
+            if x.is_nan() { format!("{:>15}", "-") } else { format!("{x:15.2}") }
         };
         println!("{label:28}{}", figures.map(cell).concat());
         Some(figures)
@@ -47,10 +36,6 @@ impl Report {
     }
 
     pub fn exit_code(&self) -> ExitCode {
-        if self.failed.get() {
-            ExitCode::FAILURE
-        } else {
-            ExitCode::SUCCESS
-        }
+        if self.failed.get() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
     }
 }

@@ -16,10 +16,7 @@ const LAST_HOUR: Stream = Stream::new(
 const ROUND: Duration = Duration::from_millis(3600);
 
 pub fn run(options: &Options, report: &Report) {
-    report.table(
-        "A sliding filter",
-        &["rows inside", "expired", "refresh", "full", "full/refresh"],
-    );
+    report.table("A sliding filter", &["rows inside", "expired", "refresh", "full", "full/refresh"]);
     report.row(LAST_HOUR.name, || measure(options));
 }
 
@@ -41,9 +38,7 @@ fn measure(options: &Options) -> [f64; 5] {
     let mut next = Instant::now();
     for _ in 0..=options.rounds {
         let before = inside();
-        db.run(&format!(
-            "INSERT INTO events SELECT now(), i % 100, i FROM generate_series(1, {arriving}) i"
-        ));
+        db.run(&format!("INSERT INTO events SELECT now(), i % 100, i FROM generate_series(1, {arriving}) i"));
         std::thread::sleep(next.saturating_duration_since(Instant::now()));
         next = Instant::now() + ROUND;
         // One transaction, so that both refreshes and the check share their now().
@@ -55,11 +50,5 @@ fn measure(options: &Options) -> [f64; 5] {
         assert_differential(&db, LAST_HOUR);
         expired.push(before + arriving as f64 - inside());
     }
-    [
-        inside(),
-        expired.median(),
-        refresh.median(),
-        full.median(),
-        full.median() / refresh.median(),
-    ]
+    [inside(), expired.median(), refresh.median(), full.median(), full.median() / refresh.median()]
 }

@@ -22,38 +22,25 @@ impl Query {
 
     fn create(&self, db: &Session) {
         db.create(self.stream());
-        db.run(&format!(
-            "CREATE MATERIALIZED VIEW plain_{} AS {}",
-            self.name, self.sql
-        ));
+        db.run(&format!("CREATE MATERIALIZED VIEW plain_{} AS {}", self.name, self.sql));
     }
 
     /// Refreshes both, checks that they agree, and returns the two times.
     fn race(&self, db: &Session) -> (f64, f64) {
         let refresh = timed(db, &self.stream().refresh_sql());
-        let full = timed(
-            db,
-            &format!("REFRESH MATERIALIZED VIEW plain_{}", self.name),
-        );
-        verify(
-            db,
-            Stream::new(&self.name, &format!("TABLE plain_{}", self.name)),
-        );
+        let full = timed(db, &format!("REFRESH MATERIALIZED VIEW plain_{}", self.name));
+        verify(db, Stream::new(&self.name, &format!("TABLE plain_{}", self.name)));
         assert_differential(db, self.stream());
         (refresh, full)
     }
 }
 
 pub fn run(options: &Options, report: &Report) {
-    report.table(
-        &format!("TPC-H at scale {}", options.scale),
-        &["refresh", "full", "full/refresh"],
-    );
+    report.table(&format!("TPC-H at scale {}", options.scale), &["refresh", "full", "full/refresh"]);
     let database = Database::create();
     let db = session(&database, options);
     tpch::load(&db, options.scale);
-    let numbers =
-        (1..=22).filter(|number| options.queries.is_empty() || options.queries.contains(number));
+    let numbers = (1..=22).filter(|number| options.queries.is_empty() || options.queries.contains(number));
     let query = |number: u8| Query {
         name: format!("q{number}"),
         sql: tpch::query(number.into(), options.scale),
@@ -70,29 +57,20 @@ pub fn run(options: &Options, report: &Report) {
         tpch::change_orders(&db, round);
         queries.retain_mut(|query| {
             let times = report.attempt(&query.name, || query.race(&db));
-            times
-                .map(|(refresh, full)| (query.refresh.push(refresh), query.full.push(full)))
-                .is_some()
+            times.map(|(refresh, full)| (query.refresh.push(refresh), query.full.push(full))).is_some()
         });
     }
     let ratio = |query: &Query| query.full.median() / query.refresh.median();
     for query in &queries {
-        report.row(&query.name, || {
-            [query.refresh.median(), query.full.median(), ratio(query)]
-        });
+        report.row(&query.name, || [query.refresh.median(), query.full.median(), ratio(query)]);
     }
     let logarithms: f64 = queries.iter().map(|query| ratio(query).ln()).sum();
     let mean = (logarithms / queries.len() as f64).exp();
-    report.row(&format!("geometric mean of {}", queries.len()), || {
-        [f64::NAN, f64::NAN, mean]
-    });
+    report.row(&format!("geometric mean of {}", queries.len()), || [f64::NAN, f64::NAN, mean]);
 
     for round in 1..=CORRECTNESS_ROUNDS {
         tpch::change_every_table(&db, round);
         queries.retain(|query| report.attempt(&query.name, || query.race(&db)).is_some());
     }
-    println!(
-        "{} of {chosen} stay right and DIFFERENTIAL while every table changes",
-        queries.len()
-    );
+    println!("{} of {chosen} stay right and DIFFERENTIAL while every table changes", queries.len());
 }

@@ -13,9 +13,7 @@ use crate::measure::{Samples, assert_differential, session, timed, verify};
 
 /// The workloads in `folder`, below benches/, whose names contain any of `names`; or all.
 pub fn load(folder: &str, names: &[String]) -> Vec<Case> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("..")
-        .join(folder);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder);
     let prefix = format!("{}/", path.file_name().unwrap_or_default().display());
     let own = Case::load(&path).into_iter().filter_map(|case| {
         let name = case.name.strip_prefix(&prefix)?.to_string();
@@ -23,10 +21,7 @@ pub fn load(folder: &str, names: &[String]) -> Vec<Case> {
         chosen.then_some(Case { name, ..case })
     });
     let cases: Vec<_> = own.collect();
-    assert!(
-        !cases.is_empty(),
-        "no workload in {folder} matches {names:?}"
-    );
+    assert!(!cases.is_empty(), "no workload in {folder} matches {names:?}");
     cases
 }
 
@@ -42,10 +37,7 @@ pub struct Twin {
 
 impl Twin {
     pub fn materialized_view() -> Self {
-        Self {
-            mode: None,
-            ..Self::stream_table(Mode::Full, &[])
-        }
+        Self { mode: None, ..Self::stream_table(Mode::Full, &[]) }
     }
 
     pub fn stream_table(mode: Mode, settings: &[String]) -> Self {
@@ -66,8 +58,7 @@ impl Twin {
         };
         let start = db.value("SELECT pg_current_wal_insert_lsn()");
         self.refresh.push(timed(db, &sql));
-        self.wal_bytes
-            .push(db.number(&format!("SELECT pg_current_wal_insert_lsn() - '{start}'")) as f64);
+        self.wal_bytes.push(db.number(&format!("SELECT pg_current_wal_insert_lsn() - '{start}'")) as f64);
         if self.mode == Some(Mode::Differential) {
             assert_differential(db, result);
         }
@@ -85,56 +76,34 @@ pub struct Race<'a> {
 
 impl<'a> Race<'a> {
     pub fn new(options: &'a Options, workload: &'a Case) -> Self {
-        Self {
-            options,
-            workload,
-            rows: options.rows,
-            server: Server::shared(),
-            restart: None,
-        }
+        Self { options, workload, rows: options.rows, server: Server::shared(), restart: None }
     }
 
     /// Fills in each twin's samples.
     pub fn run(&self, twins: &mut [Twin]) {
         let db = Database::on(&self.server);
-        let result = self
-            .workload
-            .streams()
-            .next()
-            .expect("a workload has a stream");
+        let result = self.workload.streams().next().expect("a workload has a stream");
         let sized = |sql: &str| sql.replace("{rows}", &self.rows.to_string());
         let enter = |index: usize, twin: &Twin| {
             let session = session(&db, self.options);
-            session.run(&format!(
-                "CREATE SCHEMA IF NOT EXISTS twin{index}; SET search_path = twin{index}"
-            ));
+            session.run(&format!("CREATE SCHEMA IF NOT EXISTS twin{index}; SET search_path = twin{index}"));
             session.configure(&twin.settings);
             session
         };
-        let enter_all = |twins: &[Twin]| {
-            twins
-                .iter()
-                .enumerate()
-                .map(|(i, twin)| enter(i, twin))
-                .collect()
-        };
+        let enter_all = |twins: &[Twin]| twins.iter().enumerate().map(|(i, twin)| enter(i, twin)).collect();
         let mut sessions: Vec<Session> = enter_all(twins);
         for (twin, session) in twins.iter().zip(&sessions) {
             session.run(&sized(&self.workload.setup));
             session.run("VACUUM ANALYZE");
             session.run(&match twin.mode {
                 Some(mode) => result.create_sql(mode),
-                None => format!(
-                    "CREATE MATERIALIZED VIEW {} AS {}",
-                    result.name, result.query
-                ),
+                None => format!("CREATE MATERIALIZED VIEW {} AS {}", result.name, result.query),
             });
         }
         sessions[0].run("VACUUM ANALYZE");
         sessions[0].run("CHECKPOINT");
         for round in 0..=self.options.rounds {
-            let change =
-                sized(&self.workload.steps[0].script).replace("{round}", &round.to_string());
+            let change = sized(&self.workload.steps[0].script).replace("{round}", &round.to_string());
             for index in 0..twins.len() {
                 twins[index].write.push(timed(&sessions[index], &change));
                 if let Some(restart) = self.restart {
@@ -144,11 +113,7 @@ impl<'a> Race<'a> {
                 twins[index].refresh(&sessions[index], result);
             }
         }
-        for (_, session) in twins
-            .iter()
-            .zip(&sessions)
-            .filter(|(twin, _)| twin.mode.is_some())
-        {
+        for (_, session) in twins.iter().zip(&sessions).filter(|(twin, _)| twin.mode.is_some()) {
             verify(session, result);
         }
     }

@@ -7,26 +7,12 @@ use crate::twins::{Race, Twin, load};
 use crate::{Options, Report};
 
 pub fn against_full(options: &Options, names: &[String], report: &Report) {
-    let columns = [
-        "write_plain",
-        "write",
-        "refresh",
-        "versus",
-        "full",
-        "full/refresh",
-        "full/upkeep",
-        "versus/refresh",
-    ];
-    report.table(
-        &format!("Workloads at {} rows, {}", options.rows, options.mode),
-        &columns,
-    );
+    let columns =
+        ["write_plain", "write", "refresh", "versus", "full", "full/refresh", "full/upkeep", "versus/refresh"];
+    report.table(&format!("Workloads at {} rows, {}", options.rows, options.mode), &columns);
     for workload in load("workloads", names) {
         report.row(&workload.name, || {
-            let mut twins = vec![
-                Twin::materialized_view(),
-                Twin::stream_table(options.mode, &[]),
-            ];
+            let mut twins = vec![Twin::materialized_view(), Twin::stream_table(options.mode, &[])];
             if !options.versus.is_empty() {
                 twins.push(Twin::stream_table(options.mode, &options.versus));
             }
@@ -34,22 +20,9 @@ pub fn against_full(options: &Options, names: &[String], report: &Report) {
             let (write_plain, full) = (twins[0].write.median(), twins[0].refresh.median());
             let (write, refresh) = (twins[1].write.median(), twins[1].refresh.median());
             let upkeep = refresh + (write - write_plain).max(0.001);
-            let refresh = if options.mode == Mode::Immediate {
-                f64::NAN
-            } else {
-                refresh
-            };
+            let refresh = if options.mode == Mode::Immediate { f64::NAN } else { refresh };
             let versus = twins.get(2).map_or(f64::NAN, |twin| twin.refresh.median());
-            [
-                write_plain,
-                write,
-                refresh,
-                versus,
-                full,
-                full / refresh,
-                full / upkeep,
-                versus / refresh,
-            ]
+            [write_plain, write, refresh, versus, full, full / refresh, full / upkeep, versus / refresh]
         });
     }
 }
@@ -58,8 +31,7 @@ pub const VERSUS_COLUMNS: [&str; 3] = ["refresh", "versus", "versus/refresh"];
 
 /// Times a stream table beside a twin that has `settings`, for `VERSUS_COLUMNS`.
 pub fn versus(race: &Race, settings: &[String]) -> [f64; 3] {
-    let mut twins =
-        [&[], settings].map(|settings| Twin::stream_table(Mode::Differential, settings));
+    let mut twins = [&[], settings].map(|settings| Twin::stream_table(Mode::Differential, settings));
     race.run(&mut twins);
     let [refresh, versus] = twins.map(|twin| twin.refresh.median());
     [refresh, versus, versus / refresh]
@@ -67,14 +39,9 @@ pub fn versus(race: &Race, settings: &[String]) -> [f64; 3] {
 
 pub fn reordering(options: &Options, names: &[String], report: &Report) {
     let settings = options.versus_or("pg_trickle.cost_based_planning=off");
-    report.table(
-        &format!("Reordering rules, versus {}", settings.join(" ")),
-        &VERSUS_COLUMNS,
-    );
+    report.table(&format!("Reordering rules, versus {}", settings.join(" ")), &VERSUS_COLUMNS);
     for workload in load("workloads/reordering", names) {
-        report.row(&workload.name, || {
-            versus(&Race::new(options, &workload), &settings)
-        });
+        report.row(&workload.name, || versus(&Race::new(options, &workload), &settings));
     }
 }
 
@@ -96,13 +63,6 @@ pub fn growth(options: &Options, names: &[String], report: &Report) {
 
 fn time_and_wal(options: &Options, workload: &Case, rows: u64) -> (f64, f64) {
     let mut twins = [Twin::stream_table(Mode::Differential, &[])];
-    Race {
-        rows,
-        ..Race::new(options, workload)
-    }
-    .run(&mut twins);
-    (
-        twins[0].refresh.median(),
-        twins[0].wal_bytes.median() / 1024.0,
-    )
+    Race { rows, ..Race::new(options, workload) }.run(&mut twins);
+    (twins[0].refresh.median(), twins[0].wal_bytes.median() / 1024.0)
 }

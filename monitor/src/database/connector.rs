@@ -77,9 +77,7 @@ fn fill_defaults(settings: &mut Settings) -> Result<()> {
     }
     match settings.get("hostaddr").cloned() {
         Some(address) => settings.entry("host".into()).or_insert(address),
-        None => settings
-            .entry("host".into())
-            .or_insert(SOCKET_DIRECTORIES.into()),
+        None => settings.entry("host".into()).or_insert(SOCKET_DIRECTORIES.into()),
     };
     let name = settings.entry("application_name".into());
     name.or_insert(env!("CARGO_PKG_NAME").into());
@@ -91,11 +89,7 @@ fn fill_defaults(settings: &mut Settings) -> Result<()> {
 fn take_tls(settings: &mut Settings) -> Result<MakeTlsConnector> {
     let roots = take_path(settings, "sslrootcert", ".postgresql/root.crt");
     let system_roots = roots.as_ref().is_some_and(|path| path == "system");
-    let default = if system_roots {
-        "verify-full"
-    } else {
-        "prefer"
-    };
+    let default = if system_roots { "verify-full" } else { "prefer" };
     let mode = settings.remove("sslmode").unwrap_or(default.into());
     let negotiation = match mode.as_str() {
         "disable" => "disable",
@@ -118,9 +112,7 @@ fn take_tls(settings: &mut Settings) -> Result<MakeTlsConnector> {
         Some(_) if system_roots => {}
         Some(path) if negotiation == "require" => {
             builder.set_cert_store(X509StoreBuilder::new()?.build());
-            builder
-                .set_ca_file(&path)
-                .with_context(|| unreadable(&path))?;
+            builder.set_ca_file(&path).with_context(|| unreadable(&path))?;
         }
         None if mode.starts_with("verify") => {
             bail!("sslmode={mode} needs sslrootcert: a file, or \"system\"")
@@ -130,12 +122,8 @@ fn take_tls(settings: &mut Settings) -> Result<MakeTlsConnector> {
     let key = take_path(settings, "sslkey", ".postgresql/postgresql.key");
     if let Some(path) = take_path(settings, "sslcert", ".postgresql/postgresql.crt") {
         let key = key.context("sslcert needs sslkey")?;
-        builder
-            .set_certificate_chain_file(&path)
-            .with_context(|| unreadable(&path))?;
-        builder
-            .set_private_key_file(&key, SslFiletype::PEM)
-            .with_context(|| unreadable(&key))?;
+        builder.set_certificate_chain_file(&path).with_context(|| unreadable(&path))?;
+        builder.set_private_key_file(&key, SslFiletype::PEM).with_context(|| unreadable(&key))?;
     }
 
     let mut connector = MakeTlsConnector::new(builder.build());

@@ -84,21 +84,14 @@ fn parse_url(text: &str) -> Result<Settings> {
         .map(|(host, port)| (host.trim_matches(['[', ']']), port))
         .unzip();
     let (hosts, ports) = (hosts.join(","), ports.join(","));
-    let mut pairs = vec![
-        ("user", part(1)),
-        ("password", part(2)),
-        ("host", &hosts),
-        ("port", &ports),
-        ("dbname", part(4)),
-    ];
+    let mut pairs =
+        vec![("user", part(1)), ("password", part(2)), ("host", &hosts), ("port", &ports), ("dbname", part(4))];
     for parameter in part(5).split_terminator('&') {
         pairs.push(parameter.split_once('=').context("expected key=value")?);
     }
     let decode = |text| percent_decode_str(text).decode_utf8().map(String::from);
     let decoded = pairs.into_iter();
-    decoded
-        .map(|(keyword, value)| Ok((decode(keyword)?, decode(value)?)))
-        .collect()
+    decoded.map(|(keyword, value)| Ok((decode(keyword)?, decode(value)?))).collect()
 }
 
 #[cfg(test)]

@@ -62,9 +62,7 @@ impl Database {
     pub fn new(conninfo: &str) -> Result<Self> {
         let settings = conninfo::resolve(conninfo, |name| std::env::var(name).ok());
         Ok(Self {
-            connector: settings
-                .and_then(Connector::new)
-                .context("invalid connection settings")?,
+            connector: settings.and_then(Connector::new).context("invalid connection settings")?,
             session: Mutex::default(),
         })
     }
@@ -84,8 +82,7 @@ impl Database {
         }
         outcome.unwrap_or_else(|error| {
             let message = exposition::escape(&error);
-            Scrape::parse(format!("{UP} 0\n{ERROR}{{message=\"{message}\"}} 1\n"))
-                .expect("the message is escaped")
+            Scrape::parse(format!("{UP} 0\n{ERROR}{{message=\"{message}\"}} 1\n")).expect("the message is escaped")
         })
     }
 
@@ -102,15 +99,12 @@ impl Database {
 }
 
 async fn read_metrics(client: &Client) -> Result<String> {
-    let messages = client
-        .simple_query(QUERY)
-        .await
-        .map_err(|error| match error.code() {
-            Some(&SqlState::INVALID_SCHEMA_NAME | &SqlState::UNDEFINED_FUNCTION) => {
-                anyhow!(error).context("the extension pg_trickle is not in this database")
-            }
-            _ => anyhow!(error).context("could not read pgtrickle.metrics()"),
-        })?;
+    let messages = client.simple_query(QUERY).await.map_err(|error| match error.code() {
+        Some(&SqlState::INVALID_SCHEMA_NAME | &SqlState::UNDEFINED_FUNCTION) => {
+            anyhow!(error).context("the extension pg_trickle is not in this database")
+        }
+        _ => anyhow!(error).context("could not read pgtrickle.metrics()"),
+    })?;
     let text = messages.iter().find_map(|message| match message {
         SimpleQueryMessage::Row(row) => row.get(0),
         _ => None,

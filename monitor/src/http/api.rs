@@ -53,14 +53,9 @@ pub fn answer(store: &Store, endpoint: Endpoint, form: &[u8]) -> Reply {
         Endpoint::Series => series(store, &parameters),
     };
     match data {
-        Ok(data) => Reply {
-            status: StatusCode::OK,
-            json: format!(r#"{{"status":"success","data":{data}}}"#),
-        },
+        Ok(data) => Reply { status: StatusCode::OK, json: format!(r#"{{"status":"success","data":{data}}}"#) },
         Err(Error::BadData(message)) => Reply::error(StatusCode::BAD_REQUEST, "bad_data", message),
-        Err(Error::Execution(message)) => {
-            Reply::error(StatusCode::UNPROCESSABLE_ENTITY, "execution", message)
-        }
+        Err(Error::Execution(message)) => Reply::error(StatusCode::UNPROCESSABLE_ENTITY, "execution", message),
     }
 }
 
@@ -71,10 +66,9 @@ fn instant_query(store: &Store, parameters: &Parameters) -> Result<String> {
     let result = evaluate(store, &query, &steps)?.into_iter();
     Ok(match query {
         Query::Samples(_) => matrix(result),
-        Query::Vector(_) => typed_result(
-            "vector",
-            result.map(|(labels, points)| json!({"metric": labels, "value": point(&points[0])})),
-        ),
+        Query::Vector(_) => {
+            typed_result("vector", result.map(|(labels, points)| json!({"metric": labels, "value": point(&points[0])})))
+        }
     })
 }
 
@@ -85,9 +79,7 @@ fn range_query(store: &Store, parameters: &Parameters) -> Result<String> {
         parameters.required("step", duration)?,
     )?;
     match query(parameters)? {
-        Query::Samples(_) => Err(Error::BadData(
-            "invalid expression type \"range vector\" for range query".into(),
-        )),
+        Query::Samples(_) => Err(Error::BadData("invalid expression type \"range vector\" for range query".into())),
         query => Ok(matrix(evaluate(store, &query, &steps)?.into_iter())),
     }
 }
@@ -118,9 +110,8 @@ fn query(parameters: &Parameters) -> Result<Query> {
 }
 
 fn matrix(result: impl Iterator<Item = (Labels, Points)>) -> String {
-    let series = result.map(|(labels, points)| {
-        json!({"metric": labels, "values": points.iter().map(point).collect::<Value>()})
-    });
+    let series =
+        result.map(|(labels, points)| json!({"metric": labels, "values": points.iter().map(point).collect::<Value>()}));
     typed_result("matrix", series)
 }
 

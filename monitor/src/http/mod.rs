@@ -46,9 +46,7 @@ pub fn router(database: Arc<Database>, backend: Backend) -> Router {
 
 async fn answer(backend: Arc<Backend>, endpoint: Endpoint, form: Vec<u8>) -> Response {
     let work = tokio::task::spawn_blocking(move || match &*backend {
-        Backend::BuiltIn(store) => {
-            api::answer(&store.read().expect("no writer panics"), endpoint, &form)
-        }
+        Backend::BuiltIn(store) => api::answer(&store.read().expect("no writer panics"), endpoint, &form),
         Backend::Prometheus(prometheus) => prometheus.forward(endpoint, &form),
     });
     let Reply { status, json } = work.await.unwrap_or_else(Reply::internal);

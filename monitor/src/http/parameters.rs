@@ -27,8 +27,7 @@ impl Parameters {
     }
 
     pub fn required<T>(&self, name: &str, parse: fn(&str) -> Option<T>) -> Result<T> {
-        self.optional(name, parse)?
-            .ok_or_else(|| Error::BadData(format!("missing parameter {name:?}")))
+        self.optional(name, parse)?.ok_or_else(|| Error::BadData(format!("missing parameter {name:?}")))
     }
 }
 

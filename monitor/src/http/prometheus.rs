@@ -20,26 +20,18 @@ pub struct Prometheus {
 
 impl Prometheus {
     pub fn new(url: &str) -> Result<Self> {
-        let is_valid = url.parse::<Uri>().is_ok_and(|uri| {
-            matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none()
-        });
-        ensure!(
-            is_valid,
-            "--prometheus takes a URL such as http://localhost:9090"
-        );
-        let tls = TlsConfig::builder()
-            .provider(TlsProvider::NativeTls)
-            .root_certs(RootCerts::PlatformVerifier);
+        let is_valid = url
+            .parse::<Uri>()
+            .is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none());
+        ensure!(is_valid, "--prometheus takes a URL such as http://localhost:9090");
+        let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier);
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .proxy(None)
             .max_redirects(0)
             .http_status_as_error(false)
             .timeout_global(Some(TIMEOUT));
-        Ok(Self {
-            agent: config.build().into(),
-            url: url.trim_end_matches('/').into(),
-        })
+        Ok(Self { agent: config.build().into(), url: url.trim_end_matches('/').into() })
     }
 
     pub(super) fn forward(&self, endpoint: Endpoint, form: &[u8]) -> Reply {
@@ -57,14 +49,8 @@ impl Prometheus {
             .send(form)?;
         let status = response.status();
         let body = response.into_body();
-        ensure!(
-            body.mime_type() == Some("application/json"),
-            "its reply ({status}) is not JSON"
-        );
-        let json = body
-            .into_with_config()
-            .limit(MAX_REPLY_BYTES)
-            .read_to_string()?;
+        ensure!(body.mime_type() == Some("application/json"), "its reply ({status}) is not JSON");
+        let json = body.into_with_config().limit(MAX_REPLY_BYTES).read_to_string()?;
         Ok(Reply { status, json })
     }
 }

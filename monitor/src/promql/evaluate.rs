@@ -138,9 +138,9 @@ impl Evaluator<'_> {
     fn increase(&self, window: &Window, divisor: f64) -> Result<Vec<(Labels, Row)>> {
         drop_names(self.read(&window.selector, |series| {
             let counter = Counter::new(self.steps.samples(series, window.length));
-            unless_empty(self.steps.row(|time| {
-                Some(counter.increase(time.saturating_sub(window.length), time)? / divisor)
-            }))
+            unless_empty(
+                self.steps.row(|time| Some(counter.increase(time.saturating_sub(window.length), time)? / divisor)),
+            )
         })?)
     }
 
@@ -151,9 +151,7 @@ impl Evaluator<'_> {
             Some((labels, (bound, row)))
         });
         drop_names(self.combine(members, |members, step| {
-            let buckets = members
-                .iter()
-                .filter_map(|&(bound, ref row)| row[step].map(|count| Bucket { bound, count }));
+            let buckets = members.iter().filter_map(|&(bound, ref row)| row[step].map(|count| Bucket { bound, count }));
             let buckets: Vec<_> = buckets.collect();
             (!buckets.is_empty()).then(|| functions::histogram_quantile(quantile, buckets))
         }))

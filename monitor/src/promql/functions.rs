@@ -51,13 +51,11 @@ impl Counter {
 /// Combines a group's values, if it has any. `min` and `max` pass over NaN.
 pub fn aggregate(operation: Aggregate, values: impl Iterator<Item = f64>) -> Option<f64> {
     let mut count = 0.0;
-    let combined = values
-        .inspect(|_| count += 1.0)
-        .reduce(|left, right| match operation {
-            Aggregate::Sum | Aggregate::Avg => left + right,
-            Aggregate::Min => left.min(right),
-            Aggregate::Max => left.max(right),
-        })?;
+    let combined = values.inspect(|_| count += 1.0).reduce(|left, right| match operation {
+        Aggregate::Sum | Aggregate::Avg => left + right,
+        Aggregate::Min => left.min(right),
+        Aggregate::Max => left.max(right),
+    })?;
     Some(match operation {
         Aggregate::Avg => combined / count,
         _ => combined,
@@ -87,10 +85,7 @@ pub fn histogram_quantile(quantile: f64, buckets: Vec<Bucket>) -> f64 {
     let index = finite.partition_point(|bucket| bucket.count < rank);
     let lower = match index {
         0 if finite[0].bound <= 0.0 => return finite[0].bound,
-        0 => Bucket {
-            bound: 0.0,
-            count: 0.0,
-        },
+        0 => Bucket { bound: 0.0, count: 0.0 },
         _ => finite[index - 1],
     };
     finite.get(index).map_or(lower.bound, |upper| {

@@ -24,9 +24,7 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 fn unsupported<T>(what: impl std::fmt::Display) -> Result<T> {
-    Err(Error::BadData(format!(
-        "the built-in store does not support {what}; use --prometheus for all of PromQL"
-    )))
+    Err(Error::BadData(format!("the built-in store does not support {what}; use --prometheus for all of PromQL")))
 }
 
 /// Bounds the depth of a syntax tree.

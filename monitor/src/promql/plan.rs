@@ -72,10 +72,7 @@ fn without_parentheses(mut expression: &Expr) -> &Expr {
 
 fn window(selector: &MatrixSelector) -> Result<Window> {
     match Millis::try_from(selector.range.as_millis()) {
-        Ok(length @ 1..) => Ok(Window {
-            selector: Selector::lower(&selector.vs)?,
-            length,
-        }),
+        Ok(length @ 1..) => Ok(Window { selector: Selector::lower(&selector.vs)?, length }),
         _ => unsupported("a range of this length"),
     }
 }
@@ -114,9 +111,9 @@ fn call(call: &Call) -> Result<Vector> {
         ("rate", [Expr::MatrixSelector(input)]) => window(input).map(Vector::Rate),
         ("increase", [Expr::MatrixSelector(input)]) => window(input).map(Vector::Increase),
         ("rate" | "increase", _) => unsupported("subqueries"),
-        ("histogram_quantile", [Expr::NumberLiteral(quantile), input]) => Ok(
-            Vector::HistogramQuantile(quantile.val, vector(input)?.into()),
-        ),
+        ("histogram_quantile", [Expr::NumberLiteral(quantile), input]) => {
+            Ok(Vector::HistogramQuantile(quantile.val, vector(input)?.into()))
+        }
         ("histogram_quantile", _) => unsupported("a quantile that is not a plain number"),
         (name, _) => unsupported(format!("the function {name}")),
     }

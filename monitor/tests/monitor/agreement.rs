@@ -65,16 +65,10 @@ fn both_stores_agree_on_the_queries_of_the_page() {
         let query = any_window.replace(query, &window);
         let is_rate = query.contains("rate(");
         let tolerance = if is_rate { SAMPLING_ERROR } else { 0.0 };
-        let range = [
-            ("query", &*query),
-            ("start", &start),
-            ("end", &end),
-            ("step", "1"),
-        ];
+        let range = [("query", &*query), ("start", &start), ("end", &end), ("step", "1")];
         let instant = [("query", &*query), ("time", &end)];
         for (endpoint, form) in [("query", &instant[..]), ("query_range", &range)] {
-            let [ours, theirs] =
-                [&monitor.api, &prometheus.api].map(|api| api.post(endpoint, form).1);
+            let [ours, theirs] = [&monitor.api, &prometheus.api].map(|api| api.post(endpoint, form).1);
             let compared = assert_same_result(&query, &ours, &theirs, tolerance);
             rates_compared += usize::from(is_rate && compared > 0);
         }

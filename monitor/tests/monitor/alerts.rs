@@ -18,9 +18,7 @@ fn checked_metrics(monitor: &Monitor) -> String {
     let (_, metrics) = monitor.api.get("/metrics");
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, &metrics).unwrap();
-    run(Command::new("promtool")
-        .args(["check", "metrics"])
-        .stdin(File::open(&file).unwrap()));
+    run(Command::new("promtool").args(["check", "metrics"]).stdin(File::open(&file).unwrap()));
     metrics
 }
 
@@ -39,14 +37,8 @@ fn metrics_are_valid_and_include_all_that_the_rules_and_the_manual_name() {
     assert!(down.contains("\npgtrickle_up 0\n"));
 
     let served = healthy + &down;
-    let named = [
-        include_str!("../../alerts.yml"),
-        include_str!("../../../docs/monitor.md"),
-    ];
-    for name in Regex::new(r"pgtrickle_\w+")
-        .unwrap()
-        .find_iter(&named.concat())
-    {
+    let named = [include_str!("../../alerts.yml"), include_str!("../../../docs/monitor.md")];
+    for name in Regex::new(r"pgtrickle_\w+").unwrap().find_iter(&named.concat()) {
         let name = name.as_str().trim_end_matches("_bucket");
         assert!(served.contains(&format!("# TYPE {name} ")), "{name}");
     }

@@ -23,10 +23,7 @@ fn monitor(cluster: &Cluster, conninfo: &str, variables: &[(&str, &str)]) -> Mon
 #[track_caller]
 fn assert_reports(monitor: &Monitor, expected: &str) {
     let (status, metrics) = monitor.api.get("/metrics");
-    assert!(
-        status == 200 && metrics.contains(expected),
-        "no {expected:?} in {metrics}"
-    );
+    assert!(status == 200 && metrics.contains(expected), "no {expected:?} in {metrics}");
 }
 
 const UP: &str = "\npgtrickle_up 1\n";
@@ -42,19 +39,11 @@ fn outlasts_a_late_start_a_missing_extension_and_restarts() {
     cluster.control("start");
     assert_reports(&monitor, "the extension pg_trickle is not in this database");
     cluster.execute("CREATE EXTENSION pg_trickle");
-    monitor
-        .api
-        .wait_for_value("pgtrickle_scheduler_queue_depth", "0");
+    monitor.api.wait_for_value("pgtrickle_scheduler_queue_depth", "0");
 
     cluster.control("stop -m immediate");
     monitor.api.wait_for_value("pgtrickle_up", "0");
-    assert_eq!(
-        monitor
-            .api
-            .query("pgtrickle_scheduler_queue_depth")
-            .to_string(),
-        "[]"
-    );
+    assert_eq!(monitor.api.query("pgtrickle_scheduler_queue_depth").to_string(), "[]");
     cluster.control("start");
     monitor.api.wait_for_value("pgtrickle_up", "1");
 }
@@ -70,36 +59,20 @@ fn tls_and_passwords_work_as_in_libpq() {
         ("sslmode=disable", "no encryption"),
         ("password=wrong", "password authentication failed"),
         ("sslmode=verify-full sslrootcert=server.crt", UP),
-        (
-            "postgresql://?sslmode=verify-full&sslrootcert=server.crt",
-            UP,
-        ),
-        (
-            "sslmode=verify-ca sslrootcert=server.crt host=127.0.0.1",
-            UP,
-        ),
-        (
-            "sslmode=verify-full sslrootcert=server.crt host=127.0.0.1",
-            refused,
-        ),
+        ("postgresql://?sslmode=verify-full&sslrootcert=server.crt", UP),
+        ("sslmode=verify-ca sslrootcert=server.crt host=127.0.0.1", UP),
+        ("sslmode=verify-full sslrootcert=server.crt host=127.0.0.1", refused),
         ("sslmode=verify-ca sslrootcert=stranger.crt", refused),
         ("sslmode=require sslrootcert=stranger.crt", refused),
         ("sslrootcert=system", refused),
         ("user=localhost sslcert=server.crt sslkey=server.key", UP),
     ] {
         println!("{conninfo}");
-        assert_reports(
-            &monitor(&cluster, conninfo, &[("PGPASSWORD", "se:cret")]),
-            expected,
-        );
+        assert_reports(&monitor(&cluster, conninfo, &[("PGPASSWORD", "se:cret")]), expected);
     }
 
     let passwords = cluster.path(".pgpass");
-    fs::write(
-        &passwords,
-        "*:*:*:other:no\nlocalhost:*:postgres:watcher:se\\:cret\n",
-    )
-    .unwrap();
+    fs::write(&passwords, "*:*:*:other:no\nlocalhost:*:postgres:watcher:se\\:cret\n").unwrap();
     for (mode, expected) in [(0o600, UP), (0o644, "password missing")] {
         fs::set_permissions(&passwords, Permissions::from_mode(mode)).unwrap();
         assert_reports(&monitor(&cluster, "", &[]), expected);
@@ -115,21 +88,11 @@ fn bad_arguments_are_refused_at_once() {
         ("service=x", "unknown option `service`"),
         ("sslmode=maybe", "invalid sslmode"),
         ("sslmode=verify-full", "needs sslrootcert"),
-        (
-            "host=127.0.0.1 sslmode=verify-ca sslrootcert=/none",
-            "could not load /none",
-        ),
+        ("host=127.0.0.1 sslmode=verify-ca sslrootcert=/none", "could not load /none"),
     ] {
-        let output = Monitor::command()
-            .arg(argument)
-            .env("HOME", "/none")
-            .output()
-            .unwrap();
+        let output = Monitor::command().arg(argument).env("HOME", "/none").output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);
-        assert!(
-            !output.status.success() && message.contains(expected),
-            "{argument}: {message}"
-        );
+        assert!(!output.status.success() && message.contains(expected), "{argument}: {message}");
         assert!(!message.contains("hunter2"));
     }
 }

@@ -15,10 +15,7 @@ fn works_on_the_built_in_store() {
     shows_each_state(&browser, &mut database);
 
     browser.type_over("#query", "count(pgtrickle_up)\n");
-    browser.wait_for_mention(
-        "#query-note.error",
-        "does not support the aggregation count",
-    );
+    browser.wait_for_mention("#query-note.error", "does not support the aggregation count");
     drop(monitor);
     browser.wait_for_mention("#problem", "pgtrickle-monitor does not answer");
 }
@@ -62,16 +59,10 @@ fn tour(browser: &Browser, database: &mut Database) {
     sorts_and_searches(browser);
     shows_one_stream_table(browser, database);
 
-    browser.type_over(
-        "#query",
-        "max by (stream_table) (pgtrickle_stream_table_info)\n",
-    );
+    browser.type_over("#query", "max by (stream_table) (pgtrickle_stream_table_info)\n");
     browser.wait_for_texts("#query-note", &["2 series"]);
     browser.wait_for_mention("#query-chart .u-legend", "<img src=x onerror=alert(1)>");
-    assert_eq!(
-        browser.evaluate("document.querySelector('main img')"),
-        json!(null)
-    );
+    assert_eq!(browser.evaluate("document.querySelector('main img')"), json!(null));
     assert_eq!(browser.errors(), json!([]));
     browser.type_over("#query", "sum(\n");
     browser.wait_for_mention("#query-note.error", "parse error");
@@ -105,11 +96,7 @@ fn shows_one_stream_table(browser: &Browser, database: &mut Database) {
     browser.click("#graph .node[title*='<img']");
     browser.wait_for_texts("#detail-name", &[AWKWARD_NAME]);
     let is_positive = |text: &String| text.contains(|digit| matches!(digit, '1'..='9'));
-    for figures in [
-        "#throughput .u-value",
-        "#latency .u-value",
-        "#operators .number",
-    ] {
+    for figures in ["#throughput .u-value", "#latency .u-value", "#operators .number"] {
         let look = || {
             database.sell();
             browser.texts(figures)
@@ -119,10 +106,7 @@ fn shows_one_stream_table(browser: &Browser, database: &mut Database) {
     database.execute("INSERT INTO orders (region, amount) VALUES (2, 10)");
     browser.click("#tables tr[title='public.totals']");
     browser.wait_for_texts("#detail-state", &["pending"]);
-    wait_for(
-        || browser.texts("#staleness .u-value"),
-        |texts| texts.iter().any(is_positive),
-    );
+    wait_for(|| browser.texts("#staleness .u-value"), |texts| texts.iter().any(is_positive));
 }
 
 fn shows_each_state(browser: &Browser, database: &mut Database) {
@@ -137,9 +121,7 @@ fn shows_each_state(browser: &Browser, database: &mut Database) {
                                               initialize => false)",
     );
     let mut blocker = database.connect();
-    blocker
-        .batch_execute("BEGIN; LOCK late IN EXCLUSIVE MODE")
-        .unwrap();
+    blocker.batch_execute("BEGIN; LOCK late IN EXCLUSIVE MODE").unwrap();
     database.execute("INSERT INTO parts VALUES (0)");
     for state in ["failing", "late", "suspended", "unfilled", "fresh"] {
         browser.wait_for_mention(&format!("#graph [data-state={state}]"), state);

@@ -16,18 +16,12 @@ fn scrape(index: i64) -> Vec<(String, f64)> {
     let i = index as f64;
     let mut samples = vec![
         (r#"c_total{t="steady",k="x"}"#.into(), 100.0 + 3.0 * i),
-        (
-            r#"c_total{t="resets",k="x"}"#.into(),
-            (index % 17 * 5) as f64,
-        ),
+        (r#"c_total{t="resets",k="x"}"#.into(), (index % 17 * 5) as f64),
         (r#"c_total{t="idle"}"#.into(), 7.0),
         (r#"d_total{t="idle"}"#.into(), i),
         (r#"g{t="é",k="x"}"#.into(), (i * 0.7).sin()),
         (r#"g{t="a\"b\\c,}",k="x"}"#.into(), i),
-        (
-            r#"g{t="ab",k="y"}"#.into(),
-            [1.5, f64::NAN, f64::INFINITY, -2.0][index as usize % 4],
-        ),
+        (r#"g{t="ab",k="y"}"#.into(), [1.5, f64::NAN, f64::INFINITY, -2.0][index as usize % 4]),
         (r#"g{t="abc",k="y"}"#.into(), 4.0),
     ];
     if index >= 25 {
@@ -41,10 +35,7 @@ fn scrape(index: i64) -> Vec<(String, f64)> {
         ("unbounded", &[1.0, 2.0]),
     ] {
         for (bound, speed) in ["0.1", "0.5", "10", "+Inf"].iter().zip(speeds) {
-            samples.push((
-                format!(r#"h_bucket{{t="{name}",le="{bound}"}}"#),
-                speed * (i + 9.0),
-            ));
+            samples.push((format!(r#"h_bucket{{t="{name}",le="{bound}"}}"#), speed * (i + 9.0)));
         }
     }
     samples
@@ -75,11 +66,7 @@ impl Pair {
         let mut prometheus = Prometheus::new();
         prometheus.backfill(&past.into_values().collect::<String>());
         prometheus.start(&[]);
-        Self {
-            store,
-            prometheus,
-            start,
-        }
+        Self { store, prometheus, start }
     }
 
     fn time(&self, offset: i64) -> String {
@@ -91,18 +78,9 @@ impl Pair {
         let mut encoded = form_urlencoded::Serializer::new(String::new());
         let encoded = encoded.extend_pairs(form).finish();
         let ours = api::answer(&self.store, endpoint, encoded.as_bytes());
-        let theirs = self
-            .prometheus
-            .api
-            .post(endpoint.path().trim_start_matches("/api/v1/"), form);
+        let theirs = self.prometheus.api.post(endpoint.path().trim_start_matches("/api/v1/"), form);
         let statuses = (ours.status.as_u16(), theirs.0);
-        assert_eq!(
-            statuses,
-            (status, status),
-            "{form:?}\n{}\n{}",
-            ours.json,
-            theirs.1
-        );
+        assert_eq!(statuses, (status, status), "{form:?}\n{}\n{}", ours.json, theirs.1);
         [serde_json::from_str(&ours.json).unwrap(), theirs.1]
     }
 
@@ -141,12 +119,7 @@ fn values_equal_those_of_prometheus() {
         "histogram_quantile(1, h_bucket)",
         r#"histogram_quantile(0.3, sum by (le) (rate(h_bucket{t=~"s.*"}[9s])))"#,
     ] {
-        let form = [
-            ("query", query),
-            ("start", &start),
-            ("end", &end),
-            ("step", "3s"),
-        ];
+        let form = [("query", query), ("start", &start), ("end", &end), ("step", "3s")];
         assert!(pair.compare(Endpoint::QueryRange, &form) > 0, "{query}");
         pair.compare(Endpoint::Query, &[("query", query), ("time", &middle)]);
     }
@@ -162,9 +135,7 @@ fn values_equal_those_of_prometheus() {
     ] {
         pair.compare(Endpoint::Query, &[("query", query), ("time", &middle)]);
     }
-    let written = chrono::DateTime::from_timestamp(pair.start + 9, 0)
-        .unwrap()
-        .to_rfc3339();
+    let written = chrono::DateTime::from_timestamp(pair.start + 9, 0).unwrap().to_rfc3339();
     assert!(pair.compare(Endpoint::Query, &[("query", "g"), ("time", &written)]) > 0);
 
     let selectors = [("match[]", "c_total"), ("match[]", r#"{k="y"}"#)];
@@ -182,14 +153,7 @@ fn values_equal_those_of_prometheus() {
 fn errors_equal_those_of_prometheus() {
     let pair = Pair::new();
     let time = pair.time(60);
-    let range = |query, start, end, step| {
-        vec![
-            ("query", query),
-            ("start", start),
-            ("end", end),
-            ("step", step),
-        ]
-    };
+    let range = |query, start, end, step| vec![("query", query), ("start", start), ("end", end), ("step", step)];
     for (endpoint, form, status) in [
         (Endpoint::Query, vec![], 400),
         (Endpoint::Query, vec![("query", "sum(")], 400),
@@ -197,11 +161,7 @@ fn errors_equal_those_of_prometheus() {
         (Endpoint::Query, vec![("query", r#"{t=""}"#)], 400),
         (Endpoint::Query, vec![("query", r#"g{t=~"("}"#)], 400),
         (Endpoint::Query, vec![("query", "g"), ("time", "noon")], 400),
-        (
-            Endpoint::Query,
-            vec![("query", r#"rate({t="idle"}[1m])"#), ("time", &time)],
-            422,
-        ),
+        (Endpoint::Query, vec![("query", r#"rate({t="idle"}[1m])"#), ("time", &time)], 422),
         (Endpoint::QueryRange, vec![("query", "g")], 400),
         (Endpoint::QueryRange, range("g", "2", "1", "1"), 400),
         (Endpoint::QueryRange, range("g", "1", "2", "0"), 400),
@@ -242,11 +202,7 @@ fn the_rest_of_promql_is_refused_and_does_no_harm() {
         &format!("{}g{}", "(".repeat(9000), ")".repeat(9000)),
     ] {
         let (status, reply) = monitor.api.post("query", &[("query", query)]);
-        assert_eq!(
-            (status, &reply["errorType"]),
-            (400, &"bad_data".into()),
-            "{query}"
-        );
+        assert_eq!((status, &reply["errorType"]), (400, &"bad_data".into()), "{query}");
     }
     let deep = format!("{}pgtrickle_up{}", "sum(".repeat(800), ")".repeat(800));
     monitor.api.wait_for_value(&deep, "1");

@@ -85,14 +85,21 @@ impl OpTree {
         keys.iter().for_each(|key| unique.extend((!unique.contains(key)).then(|| key.clone())));
         let folds: Option<Vec<_>> = calls.iter().map(|call| call.fold.clone()).collect();
         match folds.filter(|folds| folds.iter().any(|fold| fold.distinct) && self[input].free.is_empty()) {
-            Some(folds) => self.split_distinct(input, &keys, calls.into_iter().map(|call| call.column).zip(folds).collect()),
+            Some(folds) => {
+                self.split_distinct(input, &keys, calls.into_iter().map(|call| call.column).zip(folds).collect())
+            }
             None => (self.add(Op::Aggregate(Aggregate { keys: unique, calls }), [input]), keys),
         }
     }
 
     /// Gives each DISTINCT argument a branch that makes it distinct, and the plain calls one of
     /// their own. A call's argument is NULL in the other branches, so one grouping serves all.
-    fn split_distinct(&mut self, mut input: NodeId, keys: &[Column], calls: Vec<(Column, Fold)>) -> (NodeId, Vec<Column>) {
+    fn split_distinct(
+        &mut self,
+        mut input: NodeId,
+        keys: &[Column],
+        calls: Vec<(Column, Fold)>,
+    ) -> (NodeId, Vec<Column>) {
         let mut arguments = Vec::new();
         for (_, fold) in &calls {
             let argument = fold.argument.clone().unwrap_or_else(|| self.compute(&mut input, self.truth()));
@@ -125,22 +132,36 @@ impl OpTree {
 /// `IS NOT DISTINCT FROM` could use no index, so there is one item of FROM for each pattern of
 /// NULLs among the keys. `groups` are queries that give the keys and a weight.
 pub fn rows_of_groups(plan: &Plan, id: NodeId, groups: &[String], engine: &mut dyn Engine) -> Vec<String> {
-    let (Op::Aggregate(aggregate), input) = (&plan.tree[id].op, plan.tree[id].inputs[0]) else { unreachable!("only an aggregate has groups") };
+    let (Op::Aggregate(aggregate), input) = (&plan.tree[id].op, plan.tree[id].inputs[0]) else {
+        unreachable!("only an aggregate has groups")
+    };
     if aggregate.keys.is_empty() {
         return vec![plan.item(input)];
     }
     let keys: Vec<_> = aggregate.keys.iter().enumerate().map(|(n, key)| plan.tree.scratch_column(n, &key.ty)).collect();
     let is_null = |key: &Column| format!("({key} IS NOT DISTINCT FROM NULL)");
     let pattern = format!("ARRAY[{}]", list(keys.iter().map(is_null)));
-    let distinct = format!("SELECT DISTINCT {}1::int8 FROM ({}) g({}w)", leading(&keys), joined(groups, " UNION ALL "), leading(&keys));
+    let distinct = format!(
+        "SELECT DISTINCT {}1::int8 FROM ({}) g({}w)",
+        leading(&keys),
+        joined(groups, " UNION ALL "),
+        leading(&keys)
+    );
     let Some(groups) = engine.run(&[distinct], &keys) else { return Vec::new() };
-    let patterns = engine.booleans(&format!("SELECT DISTINCT {} FROM {}", list(keys.iter().map(is_null)), groups.item("k")));
+    let patterns =
+        engine.booleans(&format!("SELECT DISTINCT {} FROM {}", list(keys.iter().map(is_null)), groups.item("k")));
     let item = |nulls: Vec<bool>| {
         let matches = aggregate.keys.iter().zip(&keys).zip(&nulls).map(|((own, key), null)| match null {
             true => is_null(own),
             false => format!("{own} {} {key}", own.ty.equals.as_deref().unwrap_or("=")),
         });
-        format!("{} JOIN {} ON {pattern} = ARRAY[{}] AND {}", plan.item(input), groups.item("k"), list(&nulls), all(matches))
+        format!(
+            "{} JOIN {} ON {pattern} = ARRAY[{}] AND {}",
+            plan.item(input),
+            groups.item("k"),
+            list(&nulls),
+            all(matches)
+        )
     };
     patterns.into_iter().map(item).collect()
 }
@@ -148,7 +169,8 @@ pub fn rows_of_groups(plan: &Plan, id: NodeId, groups: &[String], engine: &mut d
 impl Rules<'_> {
     pub fn reread(&mut self, id: NodeId, aggregate: &Aggregate) -> Option<Delta> {
         let change = self.input(id, 0)?;
-        let old = self.stored_rows(id, &[format!("SELECT {}, 1::int8 FROM {}", hash_of(&aggregate.keys), change.item("d"))]);
+        let old =
+            self.stored_rows(id, &[format!("SELECT {}, 1::int8 FROM {}", hash_of(&aggregate.keys), change.item("d"))]);
         let keys_of = |delta: &Delta| format!("SELECT {}w FROM {}", leading(&aggregate.keys), delta.item("d"));
         let groups: Vec<_> = [&change].into_iter().chain(&old).map(keys_of).collect();
         let rows = rows_of_groups(self.plan, id, &groups, self.engine);

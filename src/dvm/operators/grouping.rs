@@ -66,11 +66,15 @@ impl Dictionary {
         let mut numbers = match vector {
             Vector::Int32(array) => self.words(array.values().iter().map(|word| i64::from(*word))),
             Vector::Int64(array) => self.words(array.values().iter().copied()),
-            Vector::Decimal(array, scale) if *self.scale.get_or_insert(*scale) == *scale => self.words(array.values().iter().copied()),
+            Vector::Decimal(array, scale) if *self.scale.get_or_insert(*scale) == *scale => {
+                self.words(array.values().iter().copied())
+            }
             // A short string and its length fit in a word, unless decimals have taken the words.
             Vector::Binary(array) if *self.scale.get_or_insert(u8::MAX) == u8::MAX => {
                 let number = |row| match array.value(row) {
-                    short if short.len() < 8 => self.hashed(short.iter().fold(short.len() as i64, |word, byte| word << 8 | i64::from(*byte))),
+                    short if short.len() < 8 => {
+                        self.hashed(short.iter().fold(short.len() as i64, |word, byte| word << 8 | i64::from(*byte)))
+                    }
                     long => self.string(long),
                 };
                 (0..rows).map(number).collect()

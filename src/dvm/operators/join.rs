@@ -27,7 +27,8 @@ struct Partial<'a> {
 impl Rules<'_> {
     pub fn join_terms(&mut self, id: NodeId, on: &[Expr]) -> Vec<Term> {
         let inputs = &self.plan.tree[id].inputs;
-        let mut changed: Vec<_> = (0..inputs.len()).filter_map(|n| Some((n, self.filtered_input(id, n, on)?))).collect();
+        let mut changed: Vec<_> =
+            (0..inputs.len()).filter_map(|n| Some((n, self.filtered_input(id, n, on)?))).collect();
         if changed.is_empty() {
             return Vec::new();
         }
@@ -57,12 +58,21 @@ impl Rules<'_> {
             return Some(delta);
         }
         let columns = self.columns(input);
-        self.engine.run(&[format!("SELECT {}w FROM {} WHERE {}", leading(&columns), delta.item("d"), all(own))], &columns)
+        self.engine
+            .run(&[format!("SELECT {}w FROM {} WHERE {}", leading(&columns), delta.item("d"), all(own))], &columns)
     }
 
-    fn term(&self, id: NodeId, on: &[Expr], order: &[usize], (start, delta): (usize, &Delta), old: &[(usize, Delta)]) -> Term {
+    fn term(
+        &self,
+        id: NodeId,
+        on: &[Expr],
+        order: &[usize],
+        (start, delta): (usize, &Delta),
+        old: &[(usize, Delta)],
+    ) -> Term {
         let (plan, inputs) = (self.plan, &self.plan.tree[id].inputs);
-        let mut partial = Partial { items: Vec::new(), columns: Columns::new(), waiting: on.iter().collect(), steps: Vec::new() };
+        let mut partial =
+            Partial { items: Vec::new(), columns: Columns::new(), waiting: on.iter().collect(), steps: Vec::new() };
         let ordered = inputs.len() > MAX_FREELY_ORDERED;
         let wanted = &plan.tree[id].columns;
         for &position in order {
@@ -83,7 +93,10 @@ impl Rules<'_> {
         if partial.items.len() > 1 {
             partial.cut(wanted, None, ordered);
         }
-        let lookup = order.get(1).filter(|_| order[0] == start).and_then(|next| self.lookup(delta, inputs[start], inputs[*next], on));
+        let lookup = order
+            .get(1)
+            .filter(|_| order[0] == start)
+            .and_then(|next| self.lookup(delta, inputs[start], inputs[*next], on));
         Term { start: delta.name.clone(), lookup, steps: partial.steps }
     }
 
@@ -105,10 +118,16 @@ impl Rules<'_> {
         let mut queries = Vec::new();
         for side in 0..if padding == Padding::Full { 2 } else { 1 } {
             let (kept, other) = (plan.tree[id].inputs[side], plan.tree[id].inputs[1 - side]);
-            let pad = |column: &Column| if plan.tree[kept].columns.contains(column) { column.to_string() } else { column.ty.null() };
+            let pad = |column: &Column| {
+                if plan.tree[kept].columns.contains(column) { column.to_string() } else { column.ty.null() }
+            };
             let targets = leading(columns.iter().map(pad));
             if let Some(delta) = self.input(id, side) {
-                queries.push(format!("SELECT {targets}w FROM {} WHERE NOT {}", delta.item("d"), plan.has_match(other, on)));
+                queries.push(format!(
+                    "SELECT {targets}w FROM {} WHERE NOT {}",
+                    delta.item("d"),
+                    plan.has_match(other, on)
+                ));
             }
             if let Some(crossed) = self.crossings(kept, other, on) {
                 queries.push(format!("SELECT {targets}-w FROM {}", crossed.item("d")));
@@ -121,14 +140,22 @@ impl Rules<'_> {
 impl Partial<'_> {
     /// Ends a step. With `change`, the last item is wanted in its old state.
     fn cut(&mut self, wanted: &Columns, change: Option<&Delta>, ordered: bool) {
-        let ready: Vec<_> = self.waiting.extract_if(.., |predicate| predicate.columns.is_subset(&self.columns)).collect();
-        self.columns.retain(|column| wanted.contains(column) || self.waiting.iter().any(|p| p.columns.contains(column)));
+        let ready: Vec<_> =
+            self.waiting.extract_if(.., |predicate| predicate.columns.is_subset(&self.columns)).collect();
+        self.columns
+            .retain(|column| wanted.contains(column) || self.waiting.iter().any(|p| p.columns.contains(column)));
         let query = |weight: &str, items: &[String]| {
-            format!("SELECT {}{weight} FROM {} WHERE {}", leading(&self.columns), joined(items, " CROSS JOIN "), all(&ready))
+            format!(
+                "SELECT {}{weight} FROM {} WHERE {}",
+                leading(&self.columns),
+                joined(items, " CROSS JOIN "),
+                all(&ready)
+            )
         };
         let mut queries = vec![query("p.w", &self.items)];
         queries.extend(change.map(|change| query("-p.w * d.w", &[self.items[0].clone(), change.item("d")])));
-        let types = self.columns.iter().map(|column| (column.ty.oid, column.ty.modifier, column.ty.collation)).collect();
+        let types =
+            self.columns.iter().map(|column| (column.ty.oid, column.ty.modifier, column.ty.collation)).collect();
         self.steps.push(Step { queries, types, ordered });
         self.items = vec![format!("{PREVIOUS} p({}w)", leading(&self.columns))];
     }

@@ -158,7 +158,9 @@ pub fn truth(vector: &Vector) -> Option<BooleanArray> {
 
 pub fn words(vector: &Vector) -> Option<Words> {
     match vector {
-        Vector::Int32(array) => Some((Int64Array::new(simd::widen(array.values()).into(), array.nulls().cloned()), None)),
+        Vector::Int32(array) => {
+            Some((Int64Array::new(simd::widen(array.values()).into(), array.nulls().cloned()), None))
+        }
         Vector::Int64(array) => Some((array.clone(), None)),
         Vector::Decimal(array, scale) => Some((array.clone(), Some(*scale))),
         Vector::Binary(_) => None,
@@ -173,7 +175,10 @@ fn arithmetic(operation: Arithmetic, left: Words, right: Words) -> Option<Words>
         _ => (left.0, right.0, None),
     };
     // The unchecked kernels are the ones that vectorize.
-    let small = simd::magnitude(left.values()).max(1).checked_mul(simd::magnitude(right.values()).max(1)).is_some_and(|most| most < 1 << 62);
+    let small = simd::magnitude(left.values())
+        .max(1)
+        .checked_mul(simd::magnitude(right.values()).max(1))
+        .is_some_and(|most| most < 1 << 62);
     let kernel = match (operation, small) {
         (Arithmetic::Add, true) => numeric::add_wrapping,
         (Arithmetic::Add, false) => numeric::add,

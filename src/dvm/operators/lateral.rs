@@ -64,19 +64,27 @@ impl Rules<'_> {
         let left = plan.tree[id].inputs[0];
         let outer = self.columns(left);
         let change = self.input(id, 0);
-        let mut affected = Vec::from_iter(change.iter().map(|delta| format!("SELECT {}, 1::int8 FROM {}", hash_of(&outer), delta.item("d"))));
+        let mut affected = Vec::from_iter(
+            change.iter().map(|delta| format!("SELECT {}, 1::int8 FROM {}", hash_of(&outer), delta.item("d"))),
+        );
         for (input, on) in plan.subquery_inputs(id) {
             let Some(delta) = self.deltas.get(&input) else { continue };
             // Beside other conditions, equalities would no longer drive an index lookup.
             let condition = plan.condition(left, input, &on);
             let is_rest = |predicate| condition.rest.iter().any(|rest| std::ptr::eq(*rest, predicate));
             let on = all(on.iter().filter(|predicate| condition.equalities.is_empty() || !is_rest(*predicate)));
-            affected.push(format!("SELECT hash, 1::int8 FROM {} WHERE EXISTS (SELECT FROM {} WHERE {on})", stage.item("s"), delta.item("d")));
+            affected.push(format!(
+                "SELECT hash, 1::int8 FROM {} WHERE EXISTS (SELECT FROM {} WHERE {on})",
+                stage.item("s"),
+                delta.item("d")
+            ));
         }
         let old = self.stored_rows(id, &affected);
 
         let first = stage.columns.last().expect("the state marks first results");
-        let stored = old.iter().map(|old| format!("SELECT {}w FROM {} WHERE {first} IS NOT FALSE", leading(&outer), old.item("d")));
+        let stored = old
+            .iter()
+            .map(|old| format!("SELECT {}w FROM {} WHERE {first} IS NOT FALSE", leading(&outer), old.item("d")));
         let changed = change.iter().map(|delta| format!("SELECT {}w FROM {}", leading(&outer), delta.item("d")));
         let current = self.engine.run(&stored.chain(changed).collect::<Vec<_>>(), &outer);
         let new = current.map(|current| {
@@ -92,7 +100,13 @@ impl Rules<'_> {
         let stage = &self.plan.stages[&id];
         let hash = [self.plan.tree.scratch_column(0, &self.plan.tree.types.bigint)];
         let hashes = self.engine.run(hashes, &hash)?;
-        let query = format!("SELECT {}1::int8 FROM {} JOIN {} ON hash = {}", leading(&stage.columns), stage.item("s"), hashes.item("h"), hash[0]);
+        let query = format!(
+            "SELECT {}1::int8 FROM {} JOIN {} ON hash = {}",
+            leading(&stage.columns),
+            stage.item("s"),
+            hashes.item("h"),
+            hash[0]
+        );
         self.engine.run(&[query], &stage.columns)
     }
 

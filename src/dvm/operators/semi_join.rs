@@ -47,7 +47,8 @@ impl Plan {
 impl Rules<'_> {
     pub fn semi_join(&mut self, id: NodeId, kind: &Match, on: &[Expr]) -> Option<Delta> {
         let (inputs, columns) = (&self.plan.tree[id].inputs, self.columns(id));
-        let mut queries = Vec::from_iter(self.input(id, 0).map(|delta| self.plan.row_by_row(id, &delta.item("d"), "d.w")));
+        let mut queries =
+            Vec::from_iter(self.input(id, 0).map(|delta| self.plan.row_by_row(id, &delta.item("d"), "d.w")));
         if let Some(crossed) = self.crossings(inputs[0], inputs[1], on) {
             let outcomes: &[_] = match kind {
                 Match::Semi => &[("true", "w")],
@@ -59,7 +60,11 @@ impl Rules<'_> {
                     Match::Mark(mark) if mark == column => matched.to_string(),
                     _ => column.to_string(),
                 };
-                queries.push(format!("SELECT {}{weight} FROM {}", leading(columns.iter().map(target)), crossed.item("d")));
+                queries.push(format!(
+                    "SELECT {}{weight} FROM {}",
+                    leading(columns.iter().map(target)),
+                    crossed.item("d")
+                ));
             }
         }
         self.engine.run(&queries, &columns)
@@ -74,25 +79,35 @@ impl Rules<'_> {
         let condition = self.plan.condition(left, right, on);
         let columns = self.columns(left);
         let operands = || condition.equalities.iter().map(|(comparison, side)| &comparison.operands[*side]);
-        let keys: Vec<_> = operands().enumerate().map(|(n, operand)| self.plan.tree.scratch_column(n, &operand.ty)).collect();
+        let keys: Vec<_> =
+            operands().enumerate().map(|(n, operand)| self.plan.tree.scratch_column(n, &operand.ty)).collect();
         let equalities = || condition.equalities.iter().zip(&keys);
-        let left_has_key = equalities().map(|((comparison, side), key)| comparison.with(&comparison.operator, *side, key));
+        let left_has_key =
+            equalities().map(|((comparison, side), key)| comparison.with(&comparison.operator, *side, key));
         let left_has_key = all(left_has_key.chain(condition.left.iter().map(ToString::to_string)));
         let by_key = |weight: &str| {
             let present = operands().map(|key| format!("{key} IS DISTINCT FROM NULL"));
             let filter = all(present.chain(condition.right.iter().map(ToString::to_string)));
             let groups = clause("GROUP BY", 1..=keys.len());
-            format!("SELECT {}{weight}::int8 FROM {} WHERE {filter}{groups} HAVING count(*) > 0", leading(operands()), change.item("d"))
+            format!(
+                "SELECT {}{weight}::int8 FROM {} WHERE {filter}{groups} HAVING count(*) > 0",
+                leading(operands()),
+                change.item("d")
+            )
         };
         let compared = self.plan.compared(right, &self.plan.tree[left].columns, on, false);
         let probes = self.plan.trace(right, &compared);
-        let indexed = keys.is_empty() || !probes.is_empty() && probes.iter().all(|probe| self.plan.missing_index(probe).is_none());
+        let indexed = keys.is_empty()
+            || !probes.is_empty() && probes.iter().all(|probe| self.plan.missing_index(probe).is_none());
 
         if condition.rest.is_empty() {
             let gains = self.engine.run(&[by_key("sum(w)")], &keys)?;
-            let equal = operands().zip(&keys).map(|(operand, key)| format!("{operand} {} {key}", key.ty.equals.as_deref().unwrap_or("=")));
+            let equal = operands()
+                .zip(&keys)
+                .map(|(operand, key)| format!("{operand} {} {key}", key.ty.equals.as_deref().unwrap_or("=")));
             let matches = all(equal.chain(condition.right.iter().map(ToString::to_string)));
-            let gains = format!("SELECT row_number() OVER () AS id, *, w AS gain, 1::int8 AS copies FROM {}", gains.item("d"));
+            let gains =
+                format!("SELECT row_number() OVER () AS id, *, w AS gain, 1::int8 AS copies FROM {}", gains.item("d"));
             let crossed = self.crossed(&gains, &keys, right, &matches, indexed)?;
             return self.old_rows(left, &format!(", {} WHERE {left_has_key}", crossed.item("k")), "k.w");
         }
@@ -110,13 +125,25 @@ impl Rules<'_> {
     }
 
     /// Of rows that had `gain` matches added, those that had none before or have none now.
-    fn crossed(&mut self, gains: &str, columns: &[Column], right: NodeId, matches: &str, indexed: bool) -> Option<Delta> {
+    fn crossed(
+        &mut self,
+        gains: &str,
+        columns: &[Column],
+        right: NodeId,
+        matches: &str,
+        indexed: bool,
+    ) -> Option<Delta> {
         let right = self.plan.item(right);
         let (joined, count) = match indexed {
             // One match more than were gained settles it.
-            true => (String::new(), format!("(SELECT count(*) FROM (SELECT FROM {right} WHERE {matches} LIMIT greatest(gain, 0) + 1) m)")),
+            true => (
+                String::new(),
+                format!("(SELECT count(*) FROM (SELECT FROM {right} WHERE {matches} LIMIT greatest(gain, 0) + 1) m)"),
+            ),
             false => (
-                format!(" LEFT JOIN (SELECT id, count(*) AS found FROM x JOIN {right} ON {matches} GROUP BY id) m USING (id)"),
+                format!(
+                    " LEFT JOIN (SELECT id, count(*) AS found FROM x JOIN {right} ON {matches} GROUP BY id) m USING (id)"
+                ),
                 "coalesce(found, 0)".into(),
             ),
         };
@@ -128,12 +155,20 @@ impl Rules<'_> {
     }
 
     /// When a bound moves, the rows that cross it lie between its old value and its new one.
-    fn between_bounds(&mut self, left: NodeId, change: &Delta, (comparison, side): (&Comparison, usize)) -> Option<Delta> {
+    fn between_bounds(
+        &mut self,
+        left: NodeId,
+        change: &Delta,
+        (comparison, side): (&Comparison, usize),
+    ) -> Option<Delta> {
         let Relation::Ordering { negator } = &comparison.relation else { unreachable!("a threshold is an inequality") };
         let operand = &comparison.operands[side];
         let bound = [self.plan.tree.scratch_column(0, &operand.ty)];
         let [old, new] = ["<", ">"].map(|sign| {
-            let query = format!("SELECT {operand}, 1::int8 FROM {} WHERE w {sign} 0 AND {operand} IS DISTINCT FROM NULL", change.item("d"));
+            let query = format!(
+                "SELECT {operand}, 1::int8 FROM {} WHERE w {sign} 0 AND {operand} IS DISTINCT FROM NULL",
+                change.item("d")
+            );
             self.engine.run(&[query], &bound).map(|delta| format!("(SELECT {} FROM {})", bound[0], delta.item("b")))
         });
         let mut queries = Vec::new();
@@ -155,7 +190,10 @@ impl Rules<'_> {
     fn old_row_queries(&self, id: NodeId, rest: &str, weight: &str) -> Vec<String> {
         let targets = leading(&self.plan.tree[id].columns);
         let new = format!("SELECT {targets}({weight})::int8 FROM {}{rest}", self.plan.item(id));
-        let change = self.deltas.get(&id).map(|delta| format!("SELECT {targets}-d.w * ({weight}) FROM {}{rest}", delta.item("d")));
+        let change = self
+            .deltas
+            .get(&id)
+            .map(|delta| format!("SELECT {targets}-d.w * ({weight}) FROM {}{rest}", delta.item("d")));
         [new].into_iter().chain(change).collect()
     }
 }

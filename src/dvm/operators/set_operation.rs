@@ -14,11 +14,17 @@ pub enum SetOperation {
 }
 
 impl OpTree {
-    pub fn set_operation(&mut self, operation: SetOperation, sides: [(NodeId, Vec<Column>); 2]) -> (NodeId, Vec<Column>) {
+    pub fn set_operation(
+        &mut self,
+        operation: SetOperation,
+        sides: [(NodeId, Vec<Column>); 2],
+    ) -> (NodeId, Vec<Column>) {
         let types = self.types.clone();
         let mut branches = Vec::new();
         for (side, (mut input, mut columns)) in sides.into_iter().enumerate() {
-            let marks = [0, 1].map(|mark| if mark == side { self.truth() } else { Expr::new(types.boolean.null(), &types.boolean, []) });
+            let marks = [0, 1].map(|mark| {
+                if mark == side { self.truth() } else { Expr::new(types.boolean.null(), &types.boolean, []) }
+            });
             columns.extend(marks.map(|mark| self.compute(&mut input, mark)));
             branches.push((input, columns));
         }

@@ -62,12 +62,20 @@ pub struct VectorizedAggregateOperator<'a> {
 
 impl<'a> VectorizedAggregateOperator<'a> {
     /// Pages have the columns `input`, and pass through `operators`, all filters and maps.
-    pub fn new(input: &[Column], operators: &[&'a Op], keys: &'a [Column], accumulators: &'a Accumulators, server: &'a dyn Server) -> Self {
+    pub fn new(
+        input: &[Column],
+        operators: &[&'a Op],
+        keys: &'a [Column],
+        accumulators: &'a Accumulators,
+        server: &'a dyn Server,
+    ) -> Self {
         let formula = |expr| Formula { expr, evaluator: None };
         let (mut steps, mut columns) = (Vec::new(), input.to_vec());
         for (position, operator) in operators.iter().enumerate() {
             match operator {
-                Op::Filter(predicates) => steps.extend(predicates.iter().map(|expr| (position, Step::Filter(formula(expr))))),
+                Op::Filter(predicates) => {
+                    steps.extend(predicates.iter().map(|expr| (position, Step::Filter(formula(expr)))))
+                }
                 Op::Map(computed) => {
                     steps.extend(computed.iter().map(|(_, expr)| (position, Step::Compute(formula(expr)))));
                     columns.extend(computed.iter().map(|(column, _)| column.clone()));
@@ -93,7 +101,9 @@ impl<'a> VectorizedAggregateOperator<'a> {
     pub fn push(&mut self, batch: Batch) {
         self.server.check_for_interrupts();
         let Some(batch) = self.prepare(batch) else { return };
-        let vector = |column| &batch.columns[self.columns.iter().position(|own| own == column).expect("the page has the column")];
+        let vector = |column| {
+            &batch.columns[self.columns.iter().position(|own| own == column).expect("the page has the column")]
+        };
         let keys: Vec<_> = self.key_columns.iter().map(vector).collect();
         let groups = self.grouping.groups(&keys, batch.len());
         let count = self.grouping.count();
@@ -124,7 +134,8 @@ impl<'a> VectorizedAggregateOperator<'a> {
                     Step::Filter(formula) => {
                         let native = formula.expr.kernel.as_ref().and_then(|kernel| kernel.mask(&page));
                         let mask = native.or_else(|| kernel::truth(&formula.by_server(&page, self.server)));
-                        batch = Some(batch.filter(&mask.expect("a predicate is boolean"))).filter(|kept| !kept.is_empty())?;
+                        batch = Some(batch.filter(&mask.expect("a predicate is boolean")))
+                            .filter(|kept| !kept.is_empty())?;
                     }
                     Step::Compute(formula) => {
                         let native = formula.expr.kernel.as_ref().and_then(|kernel| kernel.vector(&page));
@@ -172,7 +183,9 @@ impl Lane {
         match (accumulator.method, kernel::words(vector).filter(|_| exact)) {
             (Method::Count, _) => self.count(groups, &weights),
             (Method::Sum, Some((words, scale))) => self.sum(words.values(), scale.unwrap_or(0), groups, &weights),
-            (Method::Least | Method::Greatest, Some((words, None))) => self.extremes(accumulator, words.values(), groups, &weights),
+            (Method::Least | Method::Greatest, Some((words, None))) => {
+                self.extremes(accumulator, words.values(), groups, &weights)
+            }
             _ => {
                 for (row, (group, weight)) in groups.iter().zip(weights.iter()).enumerate() {
                     accumulator.add(&mut self.parts[*group as usize], &vector.value(row), *weight);
@@ -183,7 +196,9 @@ impl Lane {
 
     fn count(&mut self, groups: &[u32], weights: &[i64]) {
         if self.subtotals.len() <= MASKED_GROUPS {
-            (0..).zip(&mut self.subtotals).for_each(|(group, (_, count))| *count += simd::count(weights, groups, group));
+            (0..)
+                .zip(&mut self.subtotals)
+                .for_each(|(group, (_, count))| *count += simd::count(weights, groups, group));
         } else {
             groups.iter().zip(weights).for_each(|(group, weight)| self.subtotals[*group as usize].1 += weight);
         }
@@ -197,7 +212,9 @@ impl Lane {
         let most = || simd::magnitude(words).checked_mul(simd::magnitude(weights))?.checked_mul(words.len() as u64);
         if self.subtotals.len() <= MASKED_GROUPS && most().is_some_and(|most| most < 1 << 63) {
             self.count(groups, weights);
-            (0..).zip(&mut self.subtotals).for_each(|(group, (total, _))| *total += i128::from(simd::sum(words, weights, groups, group)));
+            (0..)
+                .zip(&mut self.subtotals)
+                .for_each(|(group, (total, _))| *total += i128::from(simd::sum(words, weights, groups, group)));
             return;
         }
         for ((group, word), weight) in groups.iter().zip(words).zip(weights) {
@@ -211,7 +228,10 @@ impl Lane {
     fn extremes(&mut self, accumulator: &Accumulator, words: &[i64], groups: &[u32], weights: &[i64]) {
         let least = accumulator.method == Method::Least;
         let is_worse = |word: i64, part: &Part| match part {
-            Part::Extremes(extremes) => extremes.bound().and_then(Value::word).is_some_and(|bound| if least { word > bound } else { word < bound }),
+            Part::Extremes(extremes) => extremes
+                .bound()
+                .and_then(Value::word)
+                .is_some_and(|bound| if least { word > bound } else { word < bound }),
             _ => false,
         };
         if self.parts.len() <= groups.len() / 4 {

@@ -65,7 +65,8 @@ impl Plan {
                     waiting.extend(node.inputs.iter().copied().zip(from));
                 }
                 op => {
-                    let alias = if let Op::Map(computed) = op { computed.iter().find(|(own, _)| *own == column) } else { None };
+                    let alias =
+                        if let Op::Map(computed) = op { computed.iter().find(|(own, _)| *own == column) } else { None };
                     let column = alias.and_then(|(_, expr)| expr.as_column()).unwrap_or(&column);
                     let holder = node.inputs.iter().find(|input| self.tree[**input].columns.contains(column));
                     waiting.extend(holder.map(|input| (*input, column.clone())));

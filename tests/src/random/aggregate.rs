@@ -4,25 +4,15 @@ use super::Generator;
 use super::scope::{Column, Kind, Query, Source, exported, list, select_list};
 
 impl Generator {
-    pub(super) fn grouped_query(
-        &mut self,
-        kinds: &[Kind],
-        outer: &[Column],
-        depth: usize,
-    ) -> Query {
+    pub(super) fn grouped_query(&mut self, kinds: &[Kind], outer: &[Column], depth: usize) -> Query {
         let groups = self.grouped(kinds, outer, depth);
         let aggregates = &groups.columns[groups.columns.len() - kinds.len()..];
-        let items = aggregates
-            .iter()
-            .map(|aggregate| match self.tape.one_in(2) {
-                true => self.expression(aggregate.kind, &groups.columns, depth),
-                false => aggregate.sql.clone(),
-            });
+        let items = aggregates.iter().map(|aggregate| match self.tape.one_in(2) {
+            true => self.expression(aggregate.kind, &groups.columns, depth),
+            false => aggregate.sql.clone(),
+        });
         let sql = format!("SELECT {} FROM {}", select_list(items), groups.sql);
-        Query {
-            sql,
-            rows: groups.rows,
-        }
+        Query { sql, rows: groups.rows }
     }
 
     /// From FROM to HAVING. Its columns are the keys, then an aggregate of each of `kinds`.
@@ -31,11 +21,7 @@ impl Generator {
         let count = [1, 0, 2, 3][self.tape.weighted(&[8, 3, 4, 1])];
         let mut columns = self.tape.some(&input.columns, count);
         let mut sql = input.sql;
-        let rows = if count == 0 {
-            1
-        } else {
-            input.rows.min(5 * count)
-        };
+        let rows = if count == 0 { 1 } else { input.rows.min(5 * count) };
         if count > 0 {
             let keys = list(&columns);
             let clause = match self.tape.weighted(&[16, 3, 1, 1, 1]) {
@@ -58,20 +44,12 @@ impl Generator {
             sql += &format!(" GROUP BY {clause}");
         }
         for &kind in kinds {
-            columns.push(Column::computed(
-                self.aggregate(kind, &input.columns, depth),
-                kind,
-            ));
+            columns.push(Column::computed(self.aggregate(kind, &input.columns, depth), kind));
         }
         if self.tape.one_in(5) {
             sql += &format!(" HAVING {}", self.predicate(&columns, depth));
         }
-        Source {
-            sql,
-            columns,
-            rows,
-            key: None,
-        }
+        Source { sql, columns, rows, key: None }
     }
 
     /// `scope` must hold no outer column, or the call could belong to the outer query.
@@ -89,9 +67,7 @@ impl Generator {
         } else {
             self.expression(argument, scope, depth)
         };
-        template
-            .replace('#', &argument)
-            .replace('@', &self.filter(scope))
+        template.replace('#', &argument).replace('@', &self.filter(scope))
     }
 
     /// A call that gives `kind`, and the kind of its argument. `#` stands for the argument, and

@@ -27,9 +27,7 @@ impl Generator {
         if scope.is_empty() {
             return self.constant(kind);
         }
-        let Column {
-            sql, kind: from, ..
-        } = self.tape.pick(scope);
+        let Column { sql, kind: from, .. } = self.tape.pick(scope);
         match (from, kind) {
             (Kind::Text, _) => format!("length({sql})"),
             (_, Kind::Text) => format!("({sql})::bigint::text"),
@@ -47,27 +45,15 @@ impl Generator {
                 1 => g.constant(kind),
                 2 => {
                     let template = g.tape.pick(match kind {
-                        Kind::Int => {
-                            &["(# + @)", "(# - @)", "(# / nullif(@, 0))", "((# + @) % 3)"][..]
-                        }
+                        Kind::Int => &["(# + @)", "(# - @)", "(# / nullif(@, 0))", "((# + @) % 3)"][..],
                         Kind::Numeric => &["(# + @)", "(# * 2 - @)", "abs(# - @)"],
                         Kind::Text => &["(# || @)", "left(upper(#) || @, 2)"],
                     });
                     template.replace('#', &operand(g)).replace('@', &operand(g))
                 }
                 3 => format!("coalesce({}, {})", operand(g), g.constant(kind)),
-                4 => format!(
-                    "{}({}, {})",
-                    g.tape.pick(&["nullif", "greatest"]),
-                    operand(g),
-                    operand(g)
-                ),
-                5 => format!(
-                    "CASE WHEN {} THEN {} ELSE {} END",
-                    g.predicate(scope, depth),
-                    operand(g),
-                    operand(g)
-                ),
+                4 => format!("{}({}, {})", g.tape.pick(&["nullif", "greatest"]), operand(g), operand(g)),
+                5 => format!("CASE WHEN {} THEN {} ELSE {} END", g.predicate(scope, depth), operand(g), operand(g)),
                 _ => g.scalar_subquery(kind, &exported(scope), depth - 1),
             }
         })
@@ -81,10 +67,7 @@ impl Generator {
             return format!("(SELECT {aggregate} FROM {})", input.sql);
         }
         let (input, alias) = (self.query(&[kind], outer, depth).sql, self.alias("q"));
-        let sorted = format!(
-            "SELECT * FROM ({input}) {alias} ORDER BY 1{}",
-            self.direction()
-        );
+        let sorted = format!("SELECT * FROM ({input}) {alias} ORDER BY 1{}", self.direction());
         match (choice, kind) {
             (1, _) => format!("({sorted} LIMIT 1)"),
             (_, Kind::Int) => format!("cardinality(ARRAY({sorted}))"),
@@ -99,72 +82,36 @@ impl Generator {
             let choice = g.tape.weighted(&[5, 4, 3, 1, 1, 3, 1, 9 * g.room(depth)]);
             let operand = |g: &mut Self| g.expression(kind, scope, depth);
             match choice {
-                0 => format!(
-                    "{} {} {}",
-                    operand(g),
-                    g.tape.pick(&COMPARISONS[1..]),
-                    g.constant(kind)
-                ),
-                1 => format!(
-                    "{} {} {}",
-                    operand(g),
-                    g.tape.pick(&COMPARISONS),
-                    operand(g)
-                ),
-                2 => format!(
-                    "{} IS {}",
-                    operand(g),
-                    g.tape.pick(&["NOT NULL", "NULL", "NOT NULL"])
-                ),
+                0 => format!("{} {} {}", operand(g), g.tape.pick(&COMPARISONS[1..]), g.constant(kind)),
+                1 => format!("{} {} {}", operand(g), g.tape.pick(&COMPARISONS), operand(g)),
+                2 => format!("{} IS {}", operand(g), g.tape.pick(&["NOT NULL", "NULL", "NOT NULL"])),
                 3 => format!("{} IS DISTINCT FROM {}", operand(g), operand(g)),
-                4 => format!(
-                    "{} IN ({}, {})",
-                    operand(g),
-                    g.constant(kind),
-                    g.constant(kind)
-                ),
+                4 => format!("{} IN ({}, {})", operand(g), g.constant(kind), g.constant(kind)),
                 5 => format!(
                     "({} {} {})",
                     g.predicate(scope, depth),
                     g.tape.pick(&["OR", "AND", "OR"]),
                     g.predicate(scope, depth)
                 ),
-                6 => format!(
-                    "({}) IS {}",
-                    g.predicate(scope, depth),
-                    g.tape.pick(&["NOT TRUE", "FALSE", "NOT FALSE"])
-                ),
+                6 => format!("({}) IS {}", g.predicate(scope, depth), g.tape.pick(&["NOT TRUE", "FALSE", "NOT FALSE"])),
                 _ => g.subquery_test(kind, scope, depth - 1),
             }
         })
     }
 
     fn subquery_test(&mut self, kind: Kind, scope: &[Column], depth: usize) -> String {
-        let outer = if self.tape.one_in(3) {
-            Vec::new()
-        } else {
-            exported(scope)
-        };
+        let outer = if self.tape.one_in(3) { Vec::new() } else { exported(scope) };
         let not = self.tape.pick(&["", "NOT "]);
         let (test, kinds) = match self.tape.weighted(&[5, 4, 1, 2]) {
             0 => (format!("{not}EXISTS"), vec![kind]),
             1 => (format!("{} {not}IN", self.column(kind, scope)), vec![kind]),
             2 => {
                 let pair = [Kind::Int, kind].map(|kind| self.column(kind, scope));
-                (
-                    format!("({}) {not}IN", pair.join(", ")),
-                    vec![Kind::Int, kind],
-                )
+                (format!("({}) {not}IN", pair.join(", ")), vec![Kind::Int, kind])
             }
             _ => {
-                let (operator, quantifier) = (
-                    self.tape.pick(&COMPARISONS),
-                    self.tape.pick(&["ANY", "ALL"]),
-                );
-                (
-                    format!("{} {operator} {quantifier}", self.column(kind, scope)),
-                    vec![kind],
-                )
+                let (operator, quantifier) = (self.tape.pick(&COMPARISONS), self.tape.pick(&["ANY", "ALL"]));
+                (format!("{} {operator} {quantifier}", self.column(kind, scope)), vec![kind])
             }
         };
         format!("{test} ({})", self.query(&kinds, &outer, depth).sql)
@@ -173,16 +120,8 @@ impl Generator {
     /// An equality between a column of each side.
     pub(super) fn equality(&mut self, left: &[Column], right: &[Column]) -> String {
         let kind = self.kind();
-        let other = if kind == Kind::Numeric && self.tape.one_in(3) {
-            Kind::Int
-        } else {
-            kind
-        };
-        format!(
-            "{} = {}",
-            self.column(kind, left),
-            self.column(other, right)
-        )
+        let other = if kind == Kind::Numeric && self.tape.one_in(3) { Kind::Int } else { kind };
+        format!("{} = {}", self.column(kind, left), self.column(other, right))
     }
 
     /// A condition between the two sides, most often an equality.
@@ -191,22 +130,10 @@ impl Generator {
             0 => self.equality(left, right),
             1 => {
                 let operator = self.tape.pick(&["<", ">=", "<>", "IS NOT DISTINCT FROM"]);
-                format!(
-                    "{} {operator} {}",
-                    self.column(Kind::Int, left),
-                    self.column(Kind::Int, right)
-                )
+                format!("{} {operator} {}", self.column(Kind::Int, left), self.column(Kind::Int, right))
             }
-            2 => format!(
-                "({} OR {})",
-                self.equality(left, right),
-                self.equality(left, right)
-            ),
-            _ => format!(
-                "{} AND {}",
-                self.equality(left, right),
-                self.link(left, right)
-            ),
+            2 => format!("({} OR {})", self.equality(left, right), self.equality(left, right)),
+            _ => format!("{} AND {}", self.equality(left, right), self.link(left, right)),
         }
     }
 
@@ -216,9 +143,7 @@ impl Generator {
 
     /// The items of an ORDER BY over `columns`, each in a direction of its own.
     pub(super) fn order(&mut self, columns: &[Column]) -> String {
-        let items = columns
-            .iter()
-            .map(|column| format!("{}{}", column.sql, self.direction()));
+        let items = columns.iter().map(|column| format!("{}{}", column.sql, self.direction()));
         items.collect::<Vec<_>>().join(", ")
     }
 }

@@ -4,14 +4,7 @@ use super::Generator;
 use super::scope::{Column, Kind, Named, Source, columns_of, exported};
 use super::tables::{COLUMNS, TABLES};
 
-const JOINS: [&str; 6] = [
-    "JOIN",
-    "LEFT JOIN",
-    "JOIN",
-    "LEFT JOIN",
-    "RIGHT JOIN",
-    "FULL JOIN",
-];
+const JOINS: [&str; 6] = ["JOIN", "LEFT JOIN", "JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"];
 const TABLE_ROWS: usize = 7;
 const MOST_ROWS: usize = 150;
 
@@ -35,10 +28,7 @@ impl Generator {
     fn source(&mut self, outer: &[Column], depth: usize) -> Source {
         let source = self.part("source", |g| {
             let (room, named) = (g.room(depth), g.named.len().min(1));
-            match g
-                .tape
-                .weighted(&[16, 16 * named, 1, 20 * room, 20 * room, 3 * room, 4 * room])
-            {
+            match g.tape.weighted(&[16, 16 * named, 1, 20 * room, 20 * room, 3 * room, 4 * room]) {
                 0 => g.table(),
                 1 => {
                     let named = g.tape.pick(&g.named);
@@ -56,21 +46,13 @@ impl Generator {
                 _ => g.lateral(outer, depth - 1),
             }
         });
-        if source.rows > MOST_ROWS {
-            self.thinned(source)
-        } else {
-            source
-        }
+        if source.rows > MOST_ROWS { self.thinned(source) } else { source }
     }
 
     fn table(&mut self) -> Source {
         self.scans += 1;
         let (table, alias) = (self.tape.below(TABLES), self.alias("q"));
-        let columns = COLUMNS.map(|(name, kind)| Column {
-            sql: format!("{alias}.{name}"),
-            kind,
-            plain: true,
-        });
+        let columns = COLUMNS.map(|(name, kind)| Column { sql: format!("{alias}.{name}"), kind, plain: true });
         Source {
             sql: format!("t{table} {alias}"),
             key: self.keyed[table].then(|| columns[0].clone()),
@@ -83,9 +65,7 @@ impl Generator {
         let (int, text) = (self.constant(Kind::Int), self.constant(Kind::Text));
         let alias = self.alias("q");
         Source {
-            sql: format!(
-                "(VALUES (1, 'a'), ({int}, NULL), (NULL, {text}), (1, 'a')) {alias} (c0, c1)"
-            ),
+            sql: format!("(VALUES (1, 'a'), ({int}, NULL), (NULL, {text}), (1, 'a')) {alias} (c0, c1)"),
             columns: columns_of(&alias, &[Kind::Int, Kind::Text]),
             rows: 4,
             key: None,
@@ -95,11 +75,7 @@ impl Generator {
     pub(super) fn subquery(&mut self, kinds: Vec<Kind>, outer: &[Column], depth: usize) -> Named {
         let outer = if self.tape.one_in(2) { outer } else { &[] };
         let query = self.query(&kinds, outer, depth);
-        Named {
-            sql: format!("({})", query.sql),
-            kinds,
-            rows: query.rows,
-        }
+        Named { sql: format!("({})", query.sql), kinds, rows: query.rows }
     }
 
     pub(super) fn aliased(&mut self, named: Named) -> Source {
@@ -117,11 +93,7 @@ impl Generator {
         let kinds = vec![Kind::Int, self.kind()];
         let [a, b] = [0, 1].map(|index| self.column(kinds[index], &source.columns));
         let sql = format!("(SELECT DISTINCT {a} AS c0, {b} AS c1 FROM {})", source.sql);
-        self.aliased(Named {
-            sql,
-            kinds,
-            rows: 20,
-        })
+        self.aliased(Named { sql, kinds, rows: 20 })
     }
 
     fn join(&mut self, outer: &[Column], depth: usize) -> Source {
@@ -142,12 +114,7 @@ impl Generator {
             }
             format!("({} {join} {} ON {on})", left.sql, right.sql)
         };
-        Source {
-            sql,
-            columns,
-            rows,
-            key: None,
-        }
+        Source { sql, columns, rows, key: None }
     }
 
     /// USING or NATURAL. Each side's columns are renamed so that they share just one name.
@@ -162,23 +129,13 @@ impl Generator {
             } else {
                 self.scans += 1;
                 let sql = format!("t{}", self.tape.below(TABLES));
-                Named {
-                    sql,
-                    kinds: COLUMNS.map(|(_, kind)| kind).into(),
-                    rows: TABLE_ROWS,
-                }
+                Named { sql, kinds: COLUMNS.map(|(_, kind)| kind).into(), rows: TABLE_ROWS }
             };
             let alias = self.alias("q");
-            let mut names: Vec<_> = (0..side.kinds.len())
-                .map(|i| format!("{alias}_{i}"))
-                .collect();
+            let mut names: Vec<_> = (0..side.kinds.len()).map(|i| format!("{alias}_{i}")).collect();
             names[1].clone_from(&shared);
             for (name, &kind) in names.iter().zip(&side.kinds) {
-                columns.push(Column {
-                    sql: format!("{alias}.{name}"),
-                    kind,
-                    plain: true,
-                });
+                columns.push(Column { sql: format!("{alias}.{name}"), kind, plain: true });
             }
             rows *= side.rows;
             format!("{} {alias} ({})", side.sql, names.join(", "))
@@ -189,12 +146,7 @@ impl Generator {
         } else {
             format!("({left} {join} {right} USING ({shared}))")
         };
-        Source {
-            sql,
-            columns,
-            rows: rows / 4 + TABLE_ROWS,
-            key: None,
-        }
+        Source { sql, columns, rows: rows / 4 + TABLE_ROWS, key: None }
     }
 
     fn lateral(&mut self, outer: &[Column], depth: usize) -> Source {
@@ -210,18 +162,10 @@ impl Generator {
         } else {
             let kinds = self.kinds();
             let query = self.query(&kinds, &exported(&left.columns), depth);
-            self.aliased(Named {
-                sql: format!("({})", query.sql),
-                kinds,
-                rows: query.rows,
-            })
+            self.aliased(Named { sql: format!("({})", query.sql), kinds, rows: query.rows })
         };
         let join = self.tape.pick(&JOINS[..2]);
-        let on = if self.tape.one_in(4) {
-            self.link(&left.columns, &right.columns)
-        } else {
-            "true".into()
-        };
+        let on = if self.tape.one_in(4) { self.link(&left.columns, &right.columns) } else { "true".into() };
         right.columns.extend(left.columns);
         Source {
             sql: format!("({} {join} LATERAL {} ON {on})", left.sql, right.sql),

@@ -32,11 +32,7 @@ pub struct Recipe {
 impl Recipe {
     pub fn new(seed: u64, windows: bool) -> Self {
         let tape = Tape::random(seed);
-        Self {
-            seed,
-            windows,
-            tape,
-        }
+        Self { seed, windows, tape }
     }
 
     /// Builds the case, and keeps the choices made so that they can be shrunk.
@@ -60,14 +56,11 @@ impl Recipe {
         };
         match generator.tape.weighted(&[14, 1, 1]) {
             1 => case.setup += &format!("CREATE VIEW seen AS {};\n", generator.define("seen", 2)),
-            2 => case
-                .queries
-                .push(("upstream".into(), generator.define("upstream", 2))),
+            2 => case.queries.push(("upstream".into(), generator.define("upstream", 2))),
             _ => {}
         }
         let depth = 5 - generator.tape.weighted(&[1, 2, 3, 3, 1]);
-        case.queries
-            .push(("result".into(), generator.define("result", depth)));
+        case.queries.push(("result".into(), generator.define("result", depth)));
         if generator.recursive {
             case.options.push("may-recompute".into());
         }
@@ -94,11 +87,7 @@ impl Generator {
     fn define(&mut self, name: &str, depth: usize) -> String {
         let kinds = self.kinds();
         let query = self.query(&kinds, &[], depth);
-        self.named.push(Named {
-            sql: name.into(),
-            kinds,
-            rows: query.rows,
-        });
+        self.named.push(Named { sql: name.into(), kinds, rows: query.rows });
         query.sql
     }
 

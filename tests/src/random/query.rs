@@ -9,16 +9,7 @@ impl Generator {
     pub(super) fn query(&mut self, kinds: &[Kind], outer: &[Column], depth: usize) -> Query {
         self.part("query", |g| {
             let (room, windows) = (g.room(depth), usize::from(g.windows));
-            match g.tape.weighted(&[
-                16,
-                14,
-                9 * room,
-                4 * room,
-                4,
-                2 * windows,
-                10 * windows,
-                3 * windows,
-            ]) {
+            match g.tape.weighted(&[16, 14, 9 * room, 4 * room, 4, 2 * windows, 10 * windows, 3 * windows]) {
                 0 => g.select(kinds, outer, depth),
                 1 => g.grouped_query(kinds, outer, depth),
                 2 => g.set_operation(kinds, outer, depth - 1),
@@ -32,54 +23,30 @@ impl Generator {
     }
 
     pub(super) fn items(&mut self, kinds: &[Kind], scope: &[Column], depth: usize) -> Vec<String> {
-        kinds
-            .iter()
-            .map(|&kind| self.expression(kind, scope, depth))
-            .collect()
+        kinds.iter().map(|&kind| self.expression(kind, scope, depth)).collect()
     }
 
     fn select(&mut self, kinds: &[Kind], outer: &[Column], depth: usize) -> Query {
-        let Source {
-            sql,
-            mut columns,
-            mut rows,
-            ..
-        } = self.filtered(outer, depth);
+        let Source { sql, mut columns, mut rows, .. } = self.filtered(outer, depth);
         if self.tape.one_in(6) {
             columns.extend_from_slice(outer);
         }
         let mut items = self.items(kinds, &columns, depth);
         if self.tape.one_in(15) {
-            items[0] = format!(
-                "unnest(ARRAY[{}, {}])",
-                items[0],
-                self.column(kinds[0], &columns)
-            );
+            items[0] = format!("unnest(ARRAY[{}, {}])", items[0], self.column(kinds[0], &columns));
             rows *= 2;
         }
         let distinct = if self.tape.one_in(5) { "DISTINCT " } else { "" };
-        let order = if self.tape.one_in(20) {
-            " ORDER BY 1"
-        } else {
-            ""
-        };
+        let order = if self.tape.one_in(20) { " ORDER BY 1" } else { "" };
         let sql = format!("SELECT {distinct}{} FROM {sql}{order}", select_list(items));
         Query { sql, rows }
     }
 
     fn set_operation(&mut self, kinds: &[Kind], outer: &[Column], depth: usize) -> Query {
-        let (left, right) = (
-            self.query(kinds, outer, depth),
-            self.query(kinds, outer, depth),
-        );
-        let operation = self
-            .tape
-            .pick(&["UNION", "EXCEPT", "INTERSECT", "UNION", "EXCEPT"]);
+        let (left, right) = (self.query(kinds, outer, depth), self.query(kinds, outer, depth));
+        let operation = self.tape.pick(&["UNION", "EXCEPT", "INTERSECT", "UNION", "EXCEPT"]);
         let all = self.tape.pick(&[" ALL", ""]);
-        Query {
-            sql: format!("({}) {operation}{all} ({})", left.sql, right.sql),
-            rows: left.rows + right.rows,
-        }
+        Query { sql: format!("({}) {operation}{all} ({})", left.sql, right.sql), rows: left.rows + right.rows }
     }
 
     fn with(&mut self, kinds: &[Kind], outer: &[Column], depth: usize) -> Query {
@@ -91,28 +58,13 @@ impl Generator {
                 "(SELECT b::int AS c0 FROM t{table} WHERE id < 2 \
                  UNION SELECT e.a FROM {name} r JOIN t{table} e ON e.b = r.c0)"
             );
-            (
-                format!("RECURSIVE {name} AS"),
-                Named {
-                    sql,
-                    kinds: vec![Kind::Int],
-                    rows: 4,
-                },
-            )
+            (format!("RECURSIVE {name} AS"), Named { sql, kinds: vec![Kind::Int], rows: 4 })
         } else {
-            let how = self
-                .tape
-                .pick(&["", "", " MATERIALIZED", " NOT MATERIALIZED"]);
+            let how = self.tape.pick(&["", "", " MATERIALIZED", " NOT MATERIALIZED"]);
             let kinds = self.kinds();
-            (
-                format!("{name} AS{how}"),
-                self.subquery(kinds, outer, depth - 1),
-            )
+            (format!("{name} AS{how}"), self.subquery(kinds, outer, depth - 1))
         };
-        self.named.push(Named {
-            sql: name,
-            ..defined.clone()
-        });
+        self.named.push(Named { sql: name, ..defined.clone() });
         let body = self.query(kinds, outer, depth);
         self.named.pop();
         let body_sql = if body.sql.starts_with("WITH") {
@@ -120,10 +72,7 @@ impl Generator {
         } else {
             body.sql
         };
-        Query {
-            sql: format!("WITH {head} {} {body_sql}", defined.sql),
-            rows: body.rows,
-        }
+        Query { sql: format!("WITH {head} {} {body_sql}", defined.sql), rows: body.rows }
     }
 
     fn limit(&mut self, kinds: &[Kind], outer: &[Column], depth: usize) -> Query {
@@ -139,10 +88,7 @@ impl Generator {
             3 => format!("{lead}, {outputs} OFFSET {count}"),
             _ => format!("{lead} FETCH FIRST {count} ROWS WITH TIES"),
         };
-        Query {
-            sql: format!("SELECT {items} FROM {} ORDER BY {tail}", input.sql),
-            rows: input.rows,
-        }
+        Query { sql: format!("SELECT {items} FROM {} ORDER BY {tail}", input.sql), rows: input.rows }
     }
 
     fn distinct_on(&mut self, kinds: &[Kind], outer: &[Column], depth: usize) -> Query {
@@ -152,20 +98,14 @@ impl Generator {
         let keys = self.tape.some(&input.columns, count);
         let order = format!("{}, {}", self.order(&keys), self.order_by_outputs(kinds));
         Query {
-            sql: format!(
-                "SELECT DISTINCT ON ({}) {items} FROM {} ORDER BY {order}",
-                list(&keys),
-                input.sql
-            ),
+            sql: format!("SELECT DISTINCT ON ({}) {items} FROM {} ORDER BY {order}", list(&keys), input.sql),
             rows: input.rows.min(12),
         }
     }
 
     /// Orders by every output column, so that tied rows are equal.
     fn order_by_outputs(&mut self, kinds: &[Kind]) -> String {
-        let positions = (1..)
-            .zip(kinds)
-            .map(|(n, &kind)| Column::computed(format!("{n}"), kind));
+        let positions = (1..).zip(kinds).map(|(n, &kind)| Column::computed(format!("{n}"), kind));
         let shuffled = self.tape.some(&positions.collect::<Vec<_>>(), kinds.len());
         self.order(&shuffled)
     }

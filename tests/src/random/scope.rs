@@ -19,11 +19,7 @@ pub struct Column {
 
 impl Column {
     pub fn computed(sql: String, kind: Kind) -> Self {
-        Self {
-            sql,
-            kind,
-            plain: false,
-        }
+        Self { sql, kind, plain: false }
     }
 }
 
@@ -53,21 +49,13 @@ pub struct Source {
 
 /// The columns of a query that has been given `alias`.
 pub fn columns_of(alias: &str, kinds: &[Kind]) -> Vec<Column> {
-    let column = |(index, &kind)| Column {
-        sql: format!("{alias}.c{index}"),
-        kind,
-        plain: true,
-    };
+    let column = |(index, &kind)| Column { sql: format!("{alias}.c{index}"), kind, plain: true };
     kinds.iter().enumerate().map(column).collect()
 }
 
 /// The columns of `scope` that a subquery may refer to.
 pub fn exported(scope: &[Column]) -> Vec<Column> {
-    scope
-        .iter()
-        .filter(|column| column.plain)
-        .cloned()
-        .collect()
+    scope.iter().filter(|column| column.plain).cloned().collect()
 }
 
 pub fn list(columns: &[Column]) -> String {
@@ -78,8 +66,6 @@ pub fn list(columns: &[Column]) -> String {
 /// Names the items c0, c1 and so on.
 pub fn select_list(items: impl IntoIterator<Item = String>) -> String {
     let items = items.into_iter().enumerate();
-    let items: Vec<_> = items
-        .map(|(index, sql)| format!("{sql} AS c{index}"))
-        .collect();
+    let items: Vec<_> = items.map(|(index, sql)| format!("{sql} AS c{index}")).collect();
     items.join(", ")
 }

@@ -17,11 +17,7 @@ pub fn shrink(mut recipe: Recipe, mut fails: impl FnMut(&Case) -> bool) -> Case 
             let mut candidate = Recipe { tape, ..recipe };
             let case = candidate.case();
             let text = case.to_string();
-            if text.len() < size
-                && tried.len() < QUERY_ATTEMPTS
-                && tried.insert(text)
-                && fails(&case)
-            {
+            if text.len() < size && tried.len() < QUERY_ATTEMPTS && tried.insert(text) && fails(&case) {
                 (recipe, best) = (candidate, case);
                 continue 'smaller;
             }

@@ -6,13 +6,8 @@ use super::scope::Kind;
 use crate::case::Step;
 
 pub const TABLES: usize = 3;
-pub const COLUMNS: [(&str, Kind); 5] = [
-    ("id", Kind::Int),
-    ("a", Kind::Int),
-    ("b", Kind::Int),
-    ("n", Kind::Numeric),
-    ("s", Kind::Text),
-];
+pub const COLUMNS: [(&str, Kind); 5] =
+    [("id", Kind::Int), ("a", Kind::Int), ("b", Kind::Int), ("n", Kind::Numeric), ("s", Kind::Text)];
 const STEPS: usize = 6;
 
 /// The values that tables hold and that queries compare with.
@@ -30,9 +25,7 @@ pub struct Tables {
 
 impl Tables {
     pub fn new(rng: &mut Rng) -> Self {
-        Self {
-            keyed: std::array::from_fn(|_| rng.bool()),
-        }
+        Self { keyed: std::array::from_fn(|_| rng.bool()) }
     }
 
     pub fn keyed(&self) -> Vec<bool> {
@@ -42,11 +35,7 @@ impl Tables {
     pub fn setup(&self, rng: &mut Rng) -> String {
         let mut sql = String::new();
         for table in 0..TABLES {
-            let key = if self.keyed[table] {
-                " PRIMARY KEY"
-            } else {
-                ""
-            };
+            let key = if self.keyed[table] { " PRIMARY KEY" } else { "" };
             let b = pick(rng, &["int", "bigint"]);
             let n = pick(rng, &["numeric", "numeric(8,2)"]);
             sql += &format!("CREATE TABLE t{table} (id int{key}, a int, b {b}, n {n}, s text);\n");
@@ -66,9 +55,7 @@ impl Tables {
     /// Each step has a statement a line.
     pub fn steps(&self, rng: &mut Rng) -> Vec<Step> {
         let step = |_| Step {
-            script: (0..rng.usize(1..=6))
-                .map(|_| self.change(rng) + ";\n")
-                .collect(),
+            script: (0..rng.usize(1..=6)).map(|_| self.change(rng) + ";\n").collect(),
             may_recompute: false,
         };
         (0..STEPS).map(step).collect()
@@ -81,16 +68,10 @@ impl Tables {
             if self.keyed[table] {
                 row[0] = rng.u32(..12).to_string();
             }
-            let copy = rows
-                .last()
-                .filter(|_| !self.keyed[table] && rng.u32(..3) == 0);
+            let copy = rows.last().filter(|_| !self.keyed[table] && rng.u32(..3) == 0);
             rows.push(copy.cloned().unwrap_or(format!("({})", row.join(", "))));
         }
-        let conflicts = if self.keyed[table] {
-            " ON CONFLICT DO NOTHING"
-        } else {
-            ""
-        };
+        let conflicts = if self.keyed[table] { " ON CONFLICT DO NOTHING" } else { "" };
         format!("INSERT INTO t{table} VALUES {}{conflicts}", rows.join(", "))
     }
 
@@ -99,9 +80,7 @@ impl Tables {
         let (column, kind) = pick(rng, &COLUMNS[1..]);
         let rows = if rng.bool() {
             let offset = rng.u32(..4);
-            format!(
-                "ctid = (SELECT ctid FROM t{table} ORDER BY {column}, id, a, b, n, s OFFSET {offset} LIMIT 1)"
-            )
+            format!("ctid = (SELECT ctid FROM t{table} ORDER BY {column}, id, a, b, n, s OFFSET {offset} LIMIT 1)")
         } else {
             let (column, kind) = pick(rng, &COLUMNS);
             format!("{column} IS NOT DISTINCT FROM {}", value(rng, kind))
@@ -109,15 +88,9 @@ impl Tables {
         match rng.u32(..40) {
             0 => format!("DELETE FROM t{table}"),
             1 => format!("UPDATE t{table} SET a = b, b = a"),
-            2..4 => format!(
-                "UPDATE t{table} SET id = (SELECT max(id) + 1 FROM t{table}) WHERE id = {}",
-                rng.u32(..4)
-            ),
+            2..4 => format!("UPDATE t{table} SET id = (SELECT max(id) + 1 FROM t{table}) WHERE id = {}", rng.u32(..4)),
             4..12 => format!("DELETE FROM t{table} WHERE {rows}"),
-            12..26 => format!(
-                "UPDATE t{table} SET {column} = {} WHERE {rows}",
-                value(rng, kind)
-            ),
+            12..26 => format!("UPDATE t{table} SET {column} = {} WHERE {rows}", value(rng, kind)),
             _ => {
                 let count = rng.usize(1..=3);
                 self.insert(rng, table, count)
@@ -131,9 +104,5 @@ fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
 }
 
 fn value(rng: &mut Rng, kind: Kind) -> &'static str {
-    if rng.u32(..5) == 0 {
-        "NULL"
-    } else {
-        pick(rng, domain(kind))
-    }
+    if rng.u32(..5) == 0 { "NULL" } else { pick(rng, domain(kind)) }
 }

@@ -18,26 +18,16 @@ pub struct Tape {
 impl Tape {
     pub fn random(seed: u64) -> Self {
         let rng = Some(Rng::with_seed(seed));
-        Self {
-            rng,
-            ..Self::default()
-        }
+        Self { rng, ..Self::default() }
     }
 
     fn replay(script: Vec<usize>) -> Self {
-        Self {
-            script,
-            ..Self::default()
-        }
+        Self { script, ..Self::default() }
     }
 
     /// A tape that makes the same choices again.
     pub fn rewound(&self) -> Self {
-        if self.made.is_empty() {
-            self.clone()
-        } else {
-            Self::replay(self.made.clone())
-        }
+        if self.made.is_empty() { self.clone() } else { Self::replay(self.made.clone()) }
     }
 
     /// An index into `weights`. The first weight must not be zero.
@@ -73,9 +63,7 @@ impl Tape {
     /// Up to `count` of `items`, none twice.
     pub fn some<T: Clone>(&mut self, items: &[T], count: usize) -> Vec<T> {
         let mut rest = items.to_vec();
-        (0..count.min(items.len()))
-            .map(|_| rest.remove(self.below(rest.len())))
-            .collect()
+        (0..count.min(items.len())).map(|_| rest.remove(self.below(rest.len()))).collect()
     }
 
     pub fn position(&self) -> usize {
@@ -91,18 +79,11 @@ impl Tape {
         let mut scripts = Vec::new();
         for (label, outer) in &self.parts {
             let inner = self.parts.iter().filter(|(other, inner)| {
-                other == label
-                    && inner != outer
-                    && outer.start <= inner.start
-                    && inner.end <= outer.end
+                other == label && inner != outer && outer.start <= inner.start && inner.end <= outer.end
             });
             let plain = (1..=outer.len().min(4)).map(|length| vec![0; length]);
-            for middle in inner
-                .map(|(_, inner)| self.made[inner.clone()].to_vec())
-                .chain(plain)
-            {
-                scripts
-                    .push([&self.made[..outer.start], &middle, &self.made[outer.end..]].concat());
+            for middle in inner.map(|(_, inner)| self.made[inner.clone()].to_vec()).chain(plain) {
+                scripts.push([&self.made[..outer.start], &middle, &self.made[outer.end..]].concat());
             }
         }
         scripts.sort_by_key(Vec::len);

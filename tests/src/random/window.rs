@@ -35,33 +35,16 @@ impl Generator {
             }
         });
         let items = select_list(items);
-        let distinct = if self.tape.one_in(12) {
-            "DISTINCT "
-        } else {
-            ""
-        };
-        let sql = format!(
-            "SELECT {distinct}{items} FROM {}{}",
-            input.sql,
-            windows.clause()
-        );
-        Query {
-            sql,
-            rows: input.rows,
-        }
+        let distinct = if self.tape.one_in(12) { "DISTINCT " } else { "" };
+        let sql = format!("SELECT {distinct}{items} FROM {}{}", input.sql, windows.clause());
+        Query { sql, rows: input.rows }
     }
 
     pub(super) fn top_n(&mut self, kinds: &[Kind], outer: &[Column], depth: usize) -> Query {
         let (input, mut windows) = self.window_input(outer, depth);
-        let rank = match self
-            .tape
-            .pick(&["row_number", "rank", "row_number", "dense_rank"])
-        {
+        let rank = match self.tape.pick(&["row_number", "rank", "row_number", "dense_rank"]) {
             "row_number" => format!("row_number() OVER ({})", self.total_order(&mut windows)),
-            function => format!(
-                "{function}() OVER ({})",
-                self.partial_order(&windows.columns)
-            ),
+            function => format!("{function}() OVER ({})", self.partial_order(&windows.columns)),
         };
         let outputs = [&[Column::computed(rank, Kind::Int)], &windows.columns[..]].concat();
         let items = select_list(outputs.iter().map(|column| column.sql.clone()));
@@ -70,18 +53,10 @@ impl Generator {
             kinds: outputs.iter().map(|column| column.kind).collect(),
             rows: input.rows,
         });
-        let bound = self
-            .tape
-            .pick(&["<= 2", "= 1", "< 4", "= 2", "BETWEEN 2 AND 3"]);
+        let bound = self.tape.pick(&["<= 2", "= 1", "< 4", "= 2", "BETWEEN 2 AND 3"]);
         let items = select_list(self.items(kinds, &ranked.columns, 0));
-        let sql = format!(
-            "SELECT {items} FROM {} WHERE {} {bound}",
-            ranked.sql, ranked.columns[0].sql
-        );
-        Query {
-            sql,
-            rows: input.rows,
-        }
+        let sql = format!("SELECT {items} FROM {} WHERE {} {bound}", ranked.sql, ranked.columns[0].sql);
+        Query { sql, rows: input.rows }
     }
 
     fn window_input(&mut self, outer: &[Column], depth: usize) -> (Source, Windows) {
@@ -91,17 +66,9 @@ impl Generator {
         } else {
             self.filtered(outer, depth)
         };
-        let count = if input.key.is_some() {
-            input.columns.len()
-        } else {
-            2 + self.tape.below(3)
-        };
+        let count = if input.key.is_some() { input.columns.len() } else { 2 + self.tape.below(3) };
         let columns = self.tape.some(&input.columns, count);
-        let windows = Windows {
-            columns,
-            key: input.key.clone(),
-            shared: None,
-        };
+        let windows = Windows { columns, key: input.key.clone(), shared: None };
         (input, windows)
     }
 
@@ -117,37 +84,22 @@ impl Generator {
                 match self.tape.below(3) {
                     0 => format!("{function}({value})"),
                     1 => format!("{function}({value}, {})", self.tape.pick(&[2, 0, 3, -1])),
-                    _ => format!(
-                        "{function}({value}, 2, {})",
-                        self.expression(kind, &columns, 0)
-                    ),
+                    _ => format!("{function}({value}, 2, {})", self.expression(kind, &columns, 0)),
                 }
             }
             2 => {
-                let call = self
-                    .tape
-                    .pick(&["first_value(#)", "last_value(#)", "nth_value(#, 2)"]);
+                let call = self.tape.pick(&["first_value(#)", "last_value(#)", "nth_value(#, 2)"]);
                 let order = self.total_order(windows);
-                return format!(
-                    "{} OVER ({order}{})",
-                    call.replace('#', &value),
-                    self.ordered_frame()
-                );
+                return format!("{} OVER ({order}{})", call.replace('#', &value), self.ordered_frame());
             }
-            3 => self
-                .tape
-                .pick(&["row_number()", "row_number()", "ntile(3)"])
-                .into(),
+            3 => self.tape.pick(&["row_number()", "row_number()", "ntile(3)"]).into(),
             4 => {
                 let function = self.tape.pick(&["rank", "dense_rank"]);
                 return format!("{function}() OVER ({})", self.partial_order(&columns));
             }
             _ => {
                 let function = self.tape.pick(&["percent_rank", "cume_dist"]);
-                return format!(
-                    "round(({function}() OVER ({}))::numeric, 3)",
-                    self.partial_order(&columns)
-                );
+                return format!("round(({function}() OVER ({}))::numeric, 3)", self.partial_order(&columns));
             }
         };
         format!("{positional} OVER ({})", self.total_order(windows))
@@ -161,19 +113,14 @@ impl Generator {
             1 => self.partial_order(&columns),
             2 => self.total_order(windows) + &self.ordered_frame(),
             3 => {
-                let (partition, kind) = (
-                    self.partition(&columns),
-                    self.tape.pick(&[Kind::Int, Kind::Numeric]),
-                );
+                let (partition, kind) = (self.partition(&columns), self.tape.pick(&[Kind::Int, Kind::Numeric]));
                 let by = format!("{}{}", self.column(kind, &columns), self.direction());
                 format!("{partition} ORDER BY {by}{}", self.frame("RANGE"))
             }
             _ => self.partial_order(&columns) + &self.frame("GROUPS"),
         };
         let suffix = format!("{} OVER ({})", self.filter(&columns), window.trim_start());
-        template
-            .replace('#', &self.expression(argument, &columns, 0))
-            .replace('@', &suffix)
+        template.replace('#', &self.expression(argument, &columns, 0)).replace('@', &suffix)
     }
 
     fn partition(&mut self, columns: &[Column]) -> String {
@@ -187,9 +134,7 @@ impl Generator {
     fn partial_order(&mut self, columns: &[Column]) -> String {
         let count = 1 + self.tape.below(2);
         let by = self.tape.some(columns, count);
-        format!("{} ORDER BY {}", self.partition(columns), self.order(&by))
-            .trim_start()
-            .into()
+        format!("{} ORDER BY {}", self.partition(columns), self.order(&by)).trim_start().into()
     }
 
     /// An order in which only interchangeable rows tie.
@@ -199,11 +144,7 @@ impl Generator {
         }
         let (name, _) = windows.shared.get_or_insert_with(|| {
             let by = self.tape.some(&windows.columns, windows.columns.len());
-            let order = format!(
-                "{} ORDER BY {}",
-                self.partition(&windows.columns),
-                self.order(&by)
-            );
+            let order = format!("{} ORDER BY {}", self.partition(&windows.columns), self.order(&by));
             (self.alias("o"), order.trim_start().into())
         });
         name.clone()
@@ -230,17 +171,8 @@ impl Generator {
             "UNBOUNDED FOLLOWING",
         ];
         let start = self.tape.weighted(&[3, 3, 3, 2, 1, 1]);
-        let end = if start <= 3 && !self.tape.one_in(2) {
-            BOUNDS[3]
-        } else {
-            self.tape.pick(&BOUNDS[start.max(1)..])
-        };
-        let exclusions = [
-            "",
-            " EXCLUDE CURRENT ROW",
-            " EXCLUDE GROUP",
-            " EXCLUDE TIES",
-        ];
+        let end = if start <= 3 && !self.tape.one_in(2) { BOUNDS[3] } else { self.tape.pick(&BOUNDS[start.max(1)..]) };
+        let exclusions = ["", " EXCLUDE CURRENT ROW", " EXCLUDE GROUP", " EXCLUDE TIES"];
         let exclusion = exclusions[self.tape.weighted(&[15, 1, 1, 1])];
         format!(" {unit} BETWEEN {} AND {end}{exclusion}", BOUNDS[start])
     }

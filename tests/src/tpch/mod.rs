@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use tpchgen::generators::{
-    CustomerGenerator, LineItemGenerator, NationGenerator, OrderGenerator, PartGenerator,
-    PartSuppGenerator, RegionGenerator, SupplierGenerator,
+    CustomerGenerator, LineItemGenerator, NationGenerator, OrderGenerator, PartGenerator, PartSuppGenerator,
+    RegionGenerator, SupplierGenerator,
 };
 
 use crate::Session;
@@ -37,35 +37,17 @@ const PARAMETERS: [(&str, Option<u32>); 22] = [
 
 /// For each table, an update that moves rows across the queries' filters and joins.
 const UPDATES: [(&str, &str); 8] = [
-    (
-        "region",
-        "r_name = CASE r_name WHEN 'ASIA' THEN 'EUROPE' ELSE 'ASIA' END",
-    ),
+    ("region", "r_name = CASE r_name WHEN 'ASIA' THEN 'EUROPE' ELSE 'ASIA' END"),
     ("nation", "n_regionkey = (n_regionkey + 1) % 5"),
-    (
-        "supplier",
-        "s_nationkey = 7, s_acctbal = s_acctbal + 1, s_comment = 'Customer Complaints'",
-    ),
+    ("supplier", "s_nationkey = 7, s_acctbal = s_acctbal + 1, s_comment = 'Customer Complaints'"),
     (
         "part",
         "p_size = 15, p_type = 'PROMO PLATED BRASS', p_brand = 'Brand#23', p_container = 'MED BOX', p_name = 'forest green'",
     ),
-    (
-        "partsupp",
-        "ps_supplycost = ps_supplycost / 2, ps_availqty = ps_availqty / 100",
-    ),
-    (
-        "customer",
-        "c_mktsegment = 'BUILDING', c_acctbal = c_acctbal + 2000, c_nationkey = 6",
-    ),
-    (
-        "orders",
-        "o_orderstatus = 'F', o_orderdate = o_orderdate - 200, o_comment = 'special requests'",
-    ),
-    (
-        "lineitem",
-        "l_quantity = l_quantity + 150, l_returnflag = 'R', l_receiptdate = l_receiptdate + 30",
-    ),
+    ("partsupp", "ps_supplycost = ps_supplycost / 2, ps_availqty = ps_availqty / 100"),
+    ("customer", "c_mktsegment = 'BUILDING', c_acctbal = c_acctbal + 2000, c_nationkey = 6"),
+    ("orders", "o_orderstatus = 'F', o_orderdate = o_orderdate - 200, o_comment = 'special requests'"),
+    ("lineitem", "l_quantity = l_quantity + 150, l_returnflag = 'R', l_receiptdate = l_receiptdate + 30"),
 ];
 
 /// Creates and fills the tables, with primary keys, foreign-key indexes and the view of query 15.
@@ -101,9 +83,7 @@ pub fn query(number: usize, scale: f64) -> String {
 fn statements(number: usize, scale: f64) -> Vec<String> {
     let template = tpchgen::q_and_a::queries::query(number as i32).expect("a query from 1 to 22");
     // PostgreSQL has no precision for an interval's days.
-    let mut text = template
-        .replace("day (3)", "day")
-        .replace("revenue:s", "revenue0");
+    let mut text = template.replace("day (3)", "day").replace("revenue:s", "revenue0");
     let values: Vec<_> = PARAMETERS[number - 1].0.split('|').collect();
     for (index, value) in values.iter().enumerate().rev() {
         text = text.replace(&format!(":{}", index + 1), value);

@@ -20,10 +20,7 @@ pub const STREAMS: [Stream; 3] = [
         "by_branch",
         "SELECT branch, count(*) AS n, sum(balance) AS balance, min(balance) AS low FROM account GROUP BY branch",
     ),
-    Stream::new(
-        "named",
-        "SELECT a.id, b.name, a.balance FROM account a JOIN branch b ON b.id = a.branch",
-    ),
+    Stream::new("named", "SELECT a.id, b.name, a.balance FROM account a JOIN branch b ON b.id = a.branch"),
     Stream::new(
         "ranked",
         "SELECT id, balance, rank() OVER (PARTITION BY branch ORDER BY balance) AS place FROM account",
@@ -47,18 +44,10 @@ pub fn transfer(db: &Session, writer: u64, rng: &mut Rng) -> Result<(), SqlError
         "SAVEPOINT mistake",
         &format!("UPDATE account SET balance = balance + 1000 WHERE id = {from}"),
         "ROLLBACK TO mistake",
-        &format!(
-            "UPDATE account SET balance = balance + {amount}, branch = {branch} WHERE id = {to}"
-        ),
-        if rng.u32(..5) == 0 {
-            "ROLLBACK"
-        } else {
-            "COMMIT"
-        },
+        &format!("UPDATE account SET balance = balance + {amount}, branch = {branch} WHERE id = {to}"),
+        if rng.u32(..5) == 0 { "ROLLBACK" } else { "COMMIT" },
     ];
-    statements
-        .iter()
-        .try_for_each(|sql| db.try_run(sql).map(drop))
+    statements.iter().try_for_each(|sql| db.try_run(sql).map(drop))
 }
 
 /// Asserts that no stream table shows money made or lost.
@@ -71,11 +60,7 @@ pub fn audit(db: &Session) -> Result<(), SqlError> {
 }
 
 /// Runs `foreground` while each writer calls `write` over and over with a session of its own.
-pub fn beside_writers(
-    db: &Session,
-    write: impl Fn(&mut Session, u64, &mut Rng) + Sync,
-    foreground: impl FnOnce(),
-) {
+pub fn beside_writers(db: &Session, write: impl Fn(&mut Session, u64, &mut Rng) + Sync, foreground: impl FnOnce()) {
     /// Stops the writers even if the foreground panics.
     struct Stop<'a>(&'a AtomicBool);
     impl Drop for Stop<'_> {

@@ -7,27 +7,18 @@ use harness::{Database, Mode, Row, Session, SqlError, Stream};
 pub use overlap::{GATED, Gate, Running};
 
 pub const ROWS: Stream = Stream::new("st_rows", "SELECT id, grp, v FROM public.src");
-pub const TOTALS: Stream = Stream::new(
-    "st_totals",
-    "SELECT grp, count(*) AS n, sum(v) AS total FROM public.src GROUP BY grp",
-);
-pub const JOINED: Stream = Stream::new(
-    "st_joined",
-    "SELECT s.id, s.v, d.label FROM public.src s JOIN public.dim d ON d.grp = s.grp",
-);
-pub const RUNNING: Stream = Stream::new(
-    "st_running",
-    "SELECT id, sum(v) OVER (PARTITION BY grp ORDER BY id) AS running FROM public.src",
-);
+pub const TOTALS: Stream =
+    Stream::new("st_totals", "SELECT grp, count(*) AS n, sum(v) AS total FROM public.src GROUP BY grp");
+pub const JOINED: Stream =
+    Stream::new("st_joined", "SELECT s.id, s.v, d.label FROM public.src s JOIN public.dim d ON d.grp = s.grp");
+pub const RUNNING: Stream =
+    Stream::new("st_running", "SELECT id, sum(v) OVER (PARTITION BY grp ORDER BY id) AS running FROM public.src");
 /// One of each kind of operator.
 pub const ALL: [Stream; 4] = [ROWS, TOTALS, JOINED, RUNNING];
 /// Fails while a row has `v = 0`.
 pub const RATIO: Stream = Stream::new("st_ratio", "SELECT id, 1000 / v AS ratio FROM public.src");
 /// Reads `TOTALS`.
-pub const GRAND: Stream = Stream::new(
-    "st_grand",
-    "SELECT sum(total) AS total FROM public.st_totals",
-);
+pub const GRAND: Stream = Stream::new("st_grand", "SELECT sum(total) AS total FROM public.st_totals");
 
 pub const TABLES: &str = "
 CREATE TABLE src (id int PRIMARY KEY, grp int, v int);

@@ -5,10 +5,8 @@ use std::thread::{self, JoinHandle};
 use harness::{Row, Session, SqlError, Stream, wait_until};
 
 /// Halts at a closed `Gate` on a row with `v = -1`.
-pub const GATED: Stream = Stream::new(
-    "st_gated",
-    "SELECT grp, sum(public.gate(v)) AS total FROM public.src GROUP BY grp",
-);
+pub const GATED: Stream =
+    Stream::new("st_gated", "SELECT grp, sum(public.gate(v)) AS total FROM public.src GROUP BY grp");
 
 /// A statement that another session is running.
 pub struct Running {
@@ -19,41 +17,28 @@ pub struct Running {
 impl Running {
     pub fn start(session: Session, sql: &str) -> Self {
         let (pid, sql) = (session.pid, sql.to_string());
-        Self {
-            pid,
-            thread: thread::spawn(move || session.try_run(&sql)),
-        }
+        Self { pid, thread: thread::spawn(move || session.try_run(&sql)) }
     }
 
     /// Waits until the statement has either ended or blocked on a lock.
     pub fn settle(&self, db: &Session) {
         let waits = format!("pg_locks WHERE pid = {} AND NOT granted", self.pid);
-        wait_until("the statement ends or blocks", || {
-            self.thread.is_finished() || db.count(&waits) > 0
-        });
+        wait_until("the statement ends or blocks", || self.thread.is_finished() || db.count(&waits) > 0);
     }
 
     pub fn cancel(self, db: &Session) {
         db.run(&format!("SELECT pg_cancel_backend({})", self.pid));
-        self.fails()
-            .assert_code("57014")
-            .assert_mentions("user request");
+        self.fails().assert_code("57014").assert_mentions("user request");
     }
 
     #[track_caller]
     pub fn succeeds(self) {
-        self.thread
-            .join()
-            .expect("no panic")
-            .expect("the statement succeeds");
+        self.thread.join().expect("no panic").expect("the statement succeeds");
     }
 
     #[track_caller]
     pub fn fails(self) -> SqlError {
-        self.thread
-            .join()
-            .expect("no panic")
-            .expect_err("the statement fails")
+        self.thread.join().expect("no panic").expect_err("the statement fails")
     }
 }
 
@@ -91,12 +76,7 @@ impl Gate {
             "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'
              AND backend_type ~* '{backend_type}'"
         );
-        wait_until(&format!("a {backend_type} is at the gate"), || {
-            self.0.count(&waiting) > 0
-        });
-        self.0
-            .value(&format!("SELECT pid FROM {waiting}"))
-            .parse()
-            .expect("a process id")
+        wait_until(&format!("a {backend_type} is at the gate"), || self.0.count(&waiting) > 0);
+        self.0.value(&format!("SELECT pid FROM {waiting}")).parse().expect("a process id")
     }
 }

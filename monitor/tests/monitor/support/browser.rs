@@ -90,17 +90,11 @@ impl Browser {
 
     #[track_caller]
     pub fn wait_for_mention(&self, selector: &str, part: &str) {
-        wait_for(
-            || self.texts(selector),
-            |texts| texts.concat().contains(part),
-        );
+        wait_for(|| self.texts(selector), |texts| texts.concat().contains(part));
     }
 
     fn act(&self, selector: &str, action: &str, body: Value) {
-        let found = self.command(
-            "element",
-            json!({"using": "css selector", "value": selector}),
-        );
+        let found = self.command("element", json!({"using": "css selector", "value": selector}));
         let id = found.as_object().unwrap().values().next().unwrap();
         self.command(&format!("element/{}/{action}", id.as_str().unwrap()), body);
     }

@@ -68,15 +68,8 @@ impl Cluster {
 
     pub fn execute(&self, sql: &str) {
         let mut config = postgres::Config::new();
-        config
-            .host_path(&self.directory)
-            .port(self.port)
-            .user("postgres");
-        config
-            .connect(postgres::NoTls)
-            .unwrap()
-            .batch_execute(sql)
-            .unwrap();
+        config.host_path(&self.directory).port(self.port).user("postgres");
+        config.connect(postgres::NoTls).unwrap().batch_execute(sql).unwrap();
     }
 
     fn run(&self, line: &str) {

@@ -55,9 +55,7 @@ impl Database {
 
     pub fn create_stream_table(&mut self, name: &str, query: &str, schedule: &str) {
         let sql = "SELECT pgtrickle.create_stream_table($1, $2, $3)";
-        self.client
-            .execute(sql, &[&name, &query, &schedule])
-            .unwrap();
+        self.client.execute(sql, &[&name, &query, &schedule]).unwrap();
     }
 
     /// Creates `orders`, read by `totals` and in turn by [`AWKWARD_NAME`], all refreshed by hand.

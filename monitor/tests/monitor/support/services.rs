@@ -23,10 +23,7 @@ impl Api {
     /// The status and body of the reply to a GET.
     pub fn get(&self, path: &str) -> (u16, String) {
         let reply = agent().get(self.url() + path).call().unwrap();
-        (
-            reply.status().into(),
-            reply.into_body().read_to_string().unwrap(),
-        )
+        (reply.status().into(), reply.into_body().read_to_string().unwrap())
     }
 
     /// The status and body of the reply to a POST to one of the API's endpoints.
@@ -34,10 +31,7 @@ impl Api {
         let request = agent().post(format!("{}/api/v1/{endpoint}", self.url()));
         let reply = request.send_form(form.iter().copied()).unwrap();
         let status = reply.status().into();
-        (
-            status,
-            serde_json::from_reader(reply.into_body().as_reader()).unwrap(),
-        )
+        (status, serde_json::from_reader(reply.into_body().as_reader()).unwrap())
     }
 
     /// The series that a query gives now.
@@ -72,14 +66,8 @@ impl Monitor {
         let mut process = Process::spawn(command.stdout(Stdio::piped()).stderr(Stdio::null()));
         let mut lines = BufReader::new(process.0.stdout.as_mut().unwrap()).lines();
         let url = lines.next().expect("the monitor starts").unwrap();
-        let address = url
-            .trim_start_matches("http://")
-            .trim_end_matches('/')
-            .into();
-        Self {
-            api: Api { address },
-            _process: process,
-        }
+        let address = url.trim_start_matches("http://").trim_end_matches('/').into();
+        Self { api: Api { address }, _process: process }
     }
 }
 
@@ -94,11 +82,7 @@ impl Prometheus {
     pub fn new() -> Self {
         let address = format!("127.0.0.1:{}", free_port());
         let directory = TempDir::new().unwrap();
-        Self {
-            api: Api { address },
-            process: None,
-            directory,
-        }
+        Self { api: Api { address }, process: None, directory }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -125,11 +109,7 @@ impl Prometheus {
         self.process = Some(Process::spawn(
             Command::new("prometheus")
                 .args(["--config.file=config", "--storage.tsdb.path=data"])
-                .args([
-                    "--log.level=error",
-                    "--web.listen-address",
-                    &self.api.address,
-                ])
+                .args(["--log.level=error", "--web.listen-address", &self.api.address])
                 .current_dir(&self.directory),
         ));
         wait_until_ready(&(self.api.url() + "/-/ready"));
@@ -143,25 +123,14 @@ impl Prometheus {
 /// Each series' points, by its labels less those that Prometheus adds when it scrapes.
 fn points(reply: &Value) -> BTreeMap<String, Vec<(f64, f64)>> {
     let result = reply["data"]["result"].as_array();
-    let series = result
-        .unwrap_or_else(|| panic!("{reply}"))
-        .iter()
-        .map(|series| {
-            let mut labels = series["metric"].as_object().unwrap().clone();
-            labels.retain(|name, _| name != "job" && name != "instance");
-            let points = series["values"].as_array().cloned();
-            let points = points.unwrap_or_else(|| vec![series["value"].clone()]);
-            let parse = |point: &Value| {
-                (
-                    point[0].as_f64().unwrap(),
-                    point[1].as_str().unwrap().parse().unwrap(),
-                )
-            };
-            (
-                json!(labels).to_string(),
-                points.iter().map(parse).collect(),
-            )
-        });
+    let series = result.unwrap_or_else(|| panic!("{reply}")).iter().map(|series| {
+        let mut labels = series["metric"].as_object().unwrap().clone();
+        labels.retain(|name, _| name != "job" && name != "instance");
+        let points = series["values"].as_array().cloned();
+        let points = points.unwrap_or_else(|| vec![series["value"].clone()]);
+        let parse = |point: &Value| (point[0].as_f64().unwrap(), point[1].as_str().unwrap().parse().unwrap());
+        (json!(labels).to_string(), points.iter().map(parse).collect())
+    });
     series.collect()
 }
 
@@ -178,14 +147,8 @@ pub fn assert_same_result(query: &str, ours: &Value, theirs: &Value, tolerance: 
         for (&(our_time, a), &(their_time, b)) in ours.iter().zip(theirs) {
             let is_close = b.is_finite() && (a - b).abs() <= tolerance * b.abs();
             let agrees = is_close || a == b || (a.is_nan() && b.is_nan());
-            assert!(
-                our_time == their_time && agrees,
-                "{a} and {b} at {our_time}: {context}"
-            );
+            assert!(our_time == their_time && agrees, "{a} and {b} at {our_time}: {context}");
         }
     }
-    ours.values()
-        .flatten()
-        .filter(|(_, value)| value.is_normal())
-        .count()
+    ours.values().flatten().filter(|(_, value)| value.is_normal()).count()
 }

@@ -61,7 +61,9 @@ impl Accumulator {
             let compare = server.comparator(ty);
             let greatest = method == Method::Greatest;
             // Values that are equal but not identical are kept apart.
-            std::rc::Rc::new(move |a: &Value, b: &Value| if greatest { compare(b, a) } else { compare(a, b) }.then_with(|| a.cmp(b))) as Comparator
+            std::rc::Rc::new(move |a: &Value, b: &Value| {
+                if greatest { compare(b, a) } else { compare(a, b) }.then_with(|| a.cmp(b))
+            }) as Comparator
         });
         Self { method, family: ty.family, order }
     }

@@ -42,7 +42,11 @@ fn overflow(what: &str) -> Error {
 }
 
 fn float(value: f64, family: Family) -> Value<'static> {
-    Value::Word(if family == Family::Float4 { ((value as f32).to_bits() as i32).into() } else { value.to_bits() as i64 })
+    Value::Word(if family == Family::Float4 {
+        ((value as f32).to_bits() as i32).into()
+    } else {
+        value.to_bits() as i64
+    })
 }
 
 fn finite_float(value: f64, family: Family) -> Result<Value<'static>> {
@@ -77,7 +81,11 @@ impl Sum {
         self.count += weight;
         let (mantissa, exponent) = match value {
             Value::Word(bits) if is_float(family) => {
-                let value = if family == Family::Float4 { f32::from_bits(*bits as u32).into() } else { f64::from_bits(*bits as u64) };
+                let value = if family == Family::Float4 {
+                    f32::from_bits(*bits as u32).into()
+                } else {
+                    f64::from_bits(*bits as u64)
+                };
                 match value {
                     _ if value.is_nan() => return self.specials[NAN] += weight,
                     f64::INFINITY => return self.specials[INFINITY] += weight,
@@ -193,7 +201,14 @@ impl Sum {
     }
 
     /// `(n Σx² - (Σx)²) / n (n - 1)`, or over `n²`, to the places that the server gives.
-    pub fn variance(&self, squares: &Self, argument: Family, sample: bool, root: bool, server: &dyn Server) -> Result<Value<'static>> {
+    pub fn variance(
+        &self,
+        squares: &Self,
+        argument: Family,
+        sample: bool,
+        root: bool,
+        server: &dyn Server,
+    ) -> Result<Value<'static>> {
         let result = if is_float(argument) { Family::Float8 } else { Family::Numeric };
         if self.count <= sample.into() {
             return Ok(Value::Null);
@@ -202,8 +217,13 @@ impl Sum {
             return Ok(Self::special_value(Special::NaN, result));
         }
         let radix = radix(argument);
-        let exponent = if is_float(argument) { self.finite.exponent().min(squares.finite.exponent().div_euclid(2)) } else { -self.scale() };
-        let spread = squares.finite.mantissa(radix, 2 * exponent) * self.count - self.finite.mantissa(radix, exponent).pow(2);
+        let exponent = if is_float(argument) {
+            self.finite.exponent().min(squares.finite.exponent().div_euclid(2))
+        } else {
+            -self.scale()
+        };
+        let spread =
+            squares.finite.mantissa(radix, 2 * exponent) * self.count - self.finite.mantissa(radix, exponent).pow(2);
         let pairs = i128::from(self.count) * i128::from(self.count - i64::from(sample));
         if is_float(argument) {
             let variance = to_float(&spread, 2 * exponent, pairs as f64).max(0.0);

@@ -28,7 +28,10 @@ pub enum Bound {
     Peers,
     /// So many rows after the current one.
     Rows(i64),
-    Range { preceding: bool, test: RangeTest },
+    Range {
+        preceding: bool,
+        test: RangeTest,
+    },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -50,6 +53,7 @@ impl Frame {
 
     /// Whether it is a RANGE frame from some way before the current row to it or beyond.
     pub fn trails_by_value(&self) -> bool {
-        matches!(self.start, Bound::Range { preceding: true, .. }) && matches!(self.end, Bound::Peers | Bound::Range { preceding: false, .. })
+        matches!(self.start, Bound::Range { preceding: true, .. })
+            && matches!(self.end, Bound::Peers | Bound::Range { preceding: false, .. })
     }
 }

@@ -1,8 +1,8 @@
 //! Applies changes to a window's state, and walks forward from each until nothing more differs.
 
+use super::Window;
 use super::run::{Attempt, GiveUp, Run};
 use super::tracker::{Method, Tracker};
-use super::Window;
 use crate::batch::{Row, Value};
 use crate::dvm::operators::{Comparator, Server, compare_nullable};
 use crate::dvm::plan::Stage;
@@ -66,7 +66,13 @@ pub struct WindowOperator<'a> {
 }
 
 impl<'a> WindowOperator<'a> {
-    pub fn new(window: &'a Window, stage: &'a Stage, state: &'a dyn OrderedState, server: &'a dyn Server, budget: usize) -> Self {
+    pub fn new(
+        window: &'a Window,
+        stage: &'a Stage,
+        state: &'a dyn OrderedState,
+        server: &'a dyn Server,
+        budget: usize,
+    ) -> Self {
         let partition = window.partition.iter().filter(|column| column.ty.sortable);
         let order = window.indexed_order().iter().map(|key| Key {
             position: stage.position(&key.column),
@@ -105,7 +111,8 @@ impl<'a> WindowOperator<'a> {
     }
 
     pub fn compare_partitions(&self, a: &Row, b: &Row) -> Ordering {
-        let mut keys = self.partition.iter().map(|(position, compare)| compare_nullable(compare, &a[*position], &b[*position]));
+        let mut keys =
+            self.partition.iter().map(|(position, compare)| compare_nullable(compare, &a[*position], &b[*position]));
         self.hash(a).cmp(&self.hash(b)).then_with(|| keys.find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal))
     }
 
@@ -145,7 +152,9 @@ impl<'a> WindowOperator<'a> {
         self.apply(changes, |place| places.push(place))?;
         places.sort_by(|a, b| self.compare_places(a, b));
         let may_be_long = self.window.order.iter().any(|key| !key.column.ty.short);
-        let has_long = || changes.iter().any(|(row, _)| self.extra(row, 2) != 0) || self.seek(partition, Seek::Long).next().is_some();
+        let has_long = || {
+            changes.iter().any(|(row, _)| self.extra(row, 2) != 0) || self.seek(partition, Seek::Long).next().is_some()
+        };
         if may_be_long && has_long() {
             return Ok(false);
         }
@@ -169,7 +178,9 @@ impl<'a> WindowOperator<'a> {
         let mut changes = changes.iter().peekable();
         while let Some((row, weight)) = changes.next() {
             let same_place = |(next, next_weight): &&(Row, i64)| {
-                (*weight, *next_weight) == (-1, 1) && self.compare_places(row, next).is_eq() && self.extra(row, 2) == self.extra(next, 2)
+                (*weight, *next_weight) == (-1, 1)
+                    && self.compare_places(row, next).is_eq()
+                    && self.extra(row, 2) == self.extra(next, 2)
             };
             let successor = changes.next_if(same_place).map(|(next, _)| next);
             for _ in 0..weight.abs() {
@@ -202,10 +213,14 @@ impl<'a> WindowOperator<'a> {
     /// Recomputes from before the first place until the stored values hold again. Returns how many
     /// of the places that took care of.
     fn walk(&self, places: &[Row], constants: &[Value<'static>]) -> Attempt<usize> {
-        let [behind, ahead] = [0, 1].map(|side| self.methods.iter().map(|method| method.reach[side]).max().unwrap_or(0));
+        let [behind, ahead] =
+            [0, 1].map(|side| self.methods.iter().map(|method| method.reach[side]).max().unwrap_or(0));
         let mut run = Run::around(self, &places[0]);
         let mut index = 0;
-        while run.has(index - 1)? && (-index < ahead || self.methods.iter().any(|method| method.ends_after(self, &places[0], &run[index - 1]))) {
+        while run.has(index - 1)?
+            && (-index < ahead
+                || self.methods.iter().any(|method| method.ends_after(self, &places[0], &run[index - 1])))
+        {
             index -= 1;
         }
         let cap = self.window.cap.as_ref().map(|(rank, bound)| (self.stage.position(rank), *bound));
@@ -213,14 +228,20 @@ impl<'a> WindowOperator<'a> {
         if run.has(index - 1)? && is_beyond(&run[index - 1]) {
             return Ok(places.len());
         }
-        let trackers = self.methods.iter().zip(constants).map(|(method, constant)| Tracker::new(self, method, constant, &mut run, index));
+        let trackers = self
+            .methods
+            .iter()
+            .zip(constants)
+            .map(|(method, constant)| Tracker::new(self, method, constant, &mut run, index));
         let mut trackers = trackers.collect::<Attempt<Vec<_>>>()?;
         // The places passed, and the rows since the last of them.
         let (mut passed, mut since, mut beyond) = (0, 0, false);
         while run.has(index)? {
             self.server.check_for_interrupts();
             since += 1;
-            while let Some(ordering) = places.get(passed).map(|place| self.compare_places(place, &run[index])).filter(|o| o.is_le()) {
+            while let Some(ordering) =
+                places.get(passed).map(|place| self.compare_places(place, &run[index])).filter(|o| o.is_le())
+            {
                 (passed, since) = (passed + 1, i64::from(ordering.is_lt()));
             }
             let mut row = run[index].clone();
@@ -239,7 +260,10 @@ impl<'a> WindowOperator<'a> {
                 self.state.write(Some(run.entry(index)), Some(&row));
                 run.replace(index, row);
             }
-            if settled && !beyond && self.methods.iter().all(|method| method.has_passed(self, &places[passed - 1], &run[index])) {
+            if settled
+                && !beyond
+                && self.methods.iter().all(|method| method.has_passed(self, &places[passed - 1], &run[index]))
+            {
                 return Ok(passed);
             }
             let needed = trackers.iter().filter(|_| !beyond).filter_map(Tracker::first_needed).min();

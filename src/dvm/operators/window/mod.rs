@@ -31,12 +31,20 @@ pub enum Function {
     Rank(Option<Column>),
     DenseRank,
     /// LAG or LEAD: the value so many rows on, or the default.
-    Shift { value: Column, by: i64, default: Option<Column> },
+    Shift {
+        value: Column,
+        by: i64,
+        default: Option<Column>,
+    },
     /// The value of the frame's nth row, from one.
     Nth(Column, i64),
     Last(Column),
     /// With, for a sliding range, the frame's count of values and its first sort key.
-    Fold { method: Method, argument: Option<Column>, sliding: Option<[Column; 2]> },
+    Fold {
+        method: Method,
+        argument: Option<Column>,
+        sliding: Option<[Column; 2]>,
+    },
     /// The count or the first sort key that a sliding call keeps.
     Derived,
     Other,
@@ -93,7 +101,9 @@ impl Call {
             Function::Shift { by, .. } if by.abs() <= MAX_REACH => Strategy::Neighbour,
             Function::Other | Function::Shift { .. } => Strategy::Recompute,
             Function::Nth(_, n) if !(1..=MAX_REACH).contains(n) => Strategy::Recompute,
-            _ if frame.excludes || frame.mode == Mode::Groups || frame.reach().iter().any(|rows| *rows > MAX_REACH) => Strategy::Recompute,
+            _ if frame.excludes || frame.mode == Mode::Groups || frame.reach().iter().any(|rows| *rows > MAX_REACH) => {
+                Strategy::Recompute
+            }
             Function::Fold { sliding: Some(_), .. } | Function::Derived => Strategy::Sliding,
             _ => match (&frame.start, &frame.end) {
                 (Bound::Unbounded, Bound::Unbounded) => Strategy::Whole,
@@ -131,7 +141,9 @@ impl Window {
 
     /// Whether a change can be followed row by row, without recomputing its partition.
     pub fn is_incremental(&self) -> bool {
-        self.order.len() <= MAX_INDEXED_KEYS && self.partition.iter().all(|column| column.ty.sortable) && self.calls.iter().all(|call| call.strategy() != Strategy::Recompute)
+        self.order.len() <= MAX_INDEXED_KEYS
+            && self.partition.iter().all(|column| column.ty.sortable)
+            && self.calls.iter().all(|call| call.strategy() != Strategy::Recompute)
     }
 
     /// The sort keys that the state's index holds. A recomputed partition needs none.
@@ -140,12 +152,14 @@ impl Window {
     }
 
     pub fn retain(&mut self, needed: &Columns) {
-        let helpers: Columns = self.calls.iter().filter(|call| needed.contains(&call.column)).flat_map(Call::helpers).collect();
+        let helpers: Columns =
+            self.calls.iter().filter(|call| needed.contains(&call.column)).flat_map(Call::helpers).collect();
         self.calls.retain(|call| needed.contains(&call.column) || helpers.contains(&call.column));
     }
 
     pub fn cap_at(&mut self, rank: &Column, bound: i64) {
-        let is_rank = |call: &Call| matches!(call.function, Function::RowNumber | Function::Rank(_) | Function::DenseRank);
+        let is_rank =
+            |call: &Call| matches!(call.function, Function::RowNumber | Function::Rank(_) | Function::DenseRank);
         if self.cap.is_none() && self.calls.iter().any(|call| call.column == *rank && is_rank(call)) {
             self.cap = Some((rank.clone(), bound));
         }
@@ -159,17 +173,35 @@ impl Window {
             _ => call.frame.mode == Mode::Rows,
         };
         let order = self.order.iter().map(SortKey::to_string).chain(tie.filter(|_| by_row).map(String::from));
-        format!("{} OVER ({}{} {})", call.sql, clause("PARTITION BY", &self.partition), clause("ORDER BY", order), call.frame.sql)
+        format!(
+            "{} OVER ({}{} {})",
+            call.sql,
+            clause("PARTITION BY", &self.partition),
+            clause("ORDER BY", order),
+            call.frame.sql
+        )
     }
 
     /// Adds the window values, as `n0`, `n1`..., to the rows of a query that has a column `tie`.
     fn values(&self, rows: &str) -> String {
         let keys = self.partition.iter().filter(|column| column.ty.sortable).map(Column::to_string);
         let order = list(keys.chain(self.order.iter().map(SortKey::to_string)).chain(["tie".into()]));
-        let calls = self.calls.iter().enumerate().map(|(n, call)| format!("{} AS u{n}", self.call_sql(call, Some("tie"))));
-        let rank = self.cap.as_ref().and_then(|(rank, bound)| Some((self.calls.iter().position(|call| call.column == *rank)?, bound)));
-        let value = |n| rank.map_or(format!("u{n} AS n{n}"), |(rank, bound)| format!("CASE WHEN u{rank} <= {bound} THEN u{n} END AS n{n}"));
-        format!("SELECT *, {} FROM (SELECT *, {} FROM ({rows} ORDER BY {order}) r) u", list((0..self.calls.len()).map(value)), list(calls))
+        let calls =
+            self.calls.iter().enumerate().map(|(n, call)| format!("{} AS u{n}", self.call_sql(call, Some("tie"))));
+        let rank = self
+            .cap
+            .as_ref()
+            .and_then(|(rank, bound)| Some((self.calls.iter().position(|call| call.column == *rank)?, bound)));
+        let value = |n| {
+            rank.map_or(format!("u{n} AS n{n}"), |(rank, bound)| {
+                format!("CASE WHEN u{rank} <= {bound} THEN u{n} END AS n{n}")
+            })
+        };
+        format!(
+            "SELECT *, {} FROM (SELECT *, {} FROM ({rows} ORDER BY {order}) r) u",
+            list((0..self.calls.len()).map(value)),
+            list(calls)
+        )
     }
 
     fn new_values(&self) -> impl Iterator<Item = String> {
@@ -188,22 +220,40 @@ impl Plan {
         let (window, stage, input) = (self.window(id), &self.stages[&id], self.tree[id].inputs[0]);
         let identity = hash_of(stage.locator.positions().iter().map(|position| &stage.columns[*position]));
         let inputs = leading(&self.tree[input].columns);
-        let rows = format!("SELECT {inputs}({identity} & {TIE_HASH}) + row_number() OVER () % 2147483648 AS tie FROM {}", self.item(input));
-        format!("SELECT {inputs}{}{}, tie, 1::int8 FROM ({}) v", leading(window.new_values()), hash_of(&window.partition), window.values(&rows))
+        let rows = format!(
+            "SELECT {inputs}({identity} & {TIE_HASH}) + row_number() OVER () % 2147483648 AS tie FROM {}",
+            self.item(input)
+        );
+        format!(
+            "SELECT {inputs}{}{}, tie, 1::int8 FROM ({}) v",
+            leading(window.new_values()),
+            hash_of(&window.partition),
+            window.values(&rows)
+        )
     }
 
     /// The address and right values of each stored row whose values are wrong, in the partitions
     /// that `hashes`, an item of FROM, lists in its column `key`.
     pub fn window_repairs(&self, id: NodeId, hashes: &str, key: &Column) -> String {
         let (window, stage) = (self.window(id), &self.stages[&id]);
-        let part = |filter| format!("SELECT s.ctid AS address, s.* FROM {} JOIN {hashes} ON hash = {key} WHERE {filter}", stage.item("s"));
+        let part = |filter| {
+            format!(
+                "SELECT s.ctid AS address, s.* FROM {} JOIN {hashes} ON hash = {key} WHERE {filter}",
+                stage.item("s")
+            )
+        };
         let rows = format!("SELECT * FROM ({} UNION ALL {}) p", part("NOT long"), part("long"));
         let pairs: Vec<_> = window.calls.iter().map(|call| call.column.to_string()).zip(window.new_values()).collect();
         let differs = pairs.chunks(MAX_HASHED_COLUMNS).map(|pairs| {
             let (old, new): (Vec<_>, Vec<_>) = pairs.iter().cloned().unzip();
             format!("{INTERNAL}.image({}) <> {INTERNAL}.image({})", list(old), list(new))
         });
-        format!("SELECT address, {}1::int8 FROM ({}) v WHERE {}", leading(window.new_values()), window.values(&rows), joined(differs, " OR "))
+        format!(
+            "SELECT address, {}1::int8 FROM ({}) v WHERE {}",
+            leading(window.new_values()),
+            window.values(&rows),
+            joined(differs, " OR ")
+        )
     }
 }
 
@@ -215,15 +265,27 @@ impl OpTree {
             let (strategy, frame, reads) = (call.strategy(), call.frame.clone(), call.reads.clone());
             let mut helper = |ty, sql, function| {
                 let column = self.column(ty);
-                calls.push(Call { column: column.clone(), name: None, sql, reads: reads.clone(), frame: frame.clone(), function });
+                calls.push(Call {
+                    column: column.clone(),
+                    name: None,
+                    sql,
+                    reads: reads.clone(),
+                    frame: frame.clone(),
+                    function,
+                });
                 column
             };
             match &mut call.function {
                 Function::Rank(number) => *number = Some(helper(&bigint, "row_number()".into(), Function::RowNumber)),
-                Function::Fold { method, argument, sliding } if strategy == Strategy::Moving && frame.trails_by_value() && subtracts(*method, argument) => {
+                Function::Fold { method, argument, sliding }
+                    if strategy == Strategy::Moving && frame.trails_by_value() && subtracts(*method, argument) =>
+                {
                     let count = format!("count({})", argument.as_ref().map_or("*".into(), Column::to_string));
                     let key = &order[0].column;
-                    *sliding = Some([helper(&bigint, count, Function::Derived), helper(&key.ty, format!("first_value({key})"), Function::Derived)]);
+                    *sliding = Some([
+                        helper(&bigint, count, Function::Derived),
+                        helper(&key.ty, format!("first_value({key})"), Function::Derived),
+                    ]);
                 }
                 _ => {}
             }
@@ -233,12 +295,29 @@ impl OpTree {
     }
 
     /// Numbers or ranks the rows, on behalf of the construct `name`.
-    pub fn rank(&mut self, input: &mut NodeId, name: &str, partition: Vec<Column>, order: Vec<SortKey>, functions: &[Function]) -> Vec<Column> {
+    pub fn rank(
+        &mut self,
+        input: &mut NodeId,
+        name: &str,
+        partition: Vec<Column>,
+        order: Vec<SortKey>,
+        functions: &[Function],
+    ) -> Vec<Column> {
         let bigint = self.types.bigint.clone();
-        let calls: Vec<_> = functions.iter().map(|function| {
-            let sql = if matches!(function, Function::RowNumber) { "row_number()" } else { "rank()" };
-            Call { column: self.column(&bigint), name: Some(name.into()), sql: sql.into(), reads: Columns::new(), frame: Frame::default(), function: function.clone() }
-        }).collect();
+        let calls: Vec<_> = functions
+            .iter()
+            .map(|function| {
+                let sql = if matches!(function, Function::RowNumber) { "row_number()" } else { "rank()" };
+                Call {
+                    column: self.column(&bigint),
+                    name: Some(name.into()),
+                    sql: sql.into(),
+                    reads: Columns::new(),
+                    frame: Frame::default(),
+                    function: function.clone(),
+                }
+            })
+            .collect();
         let columns = calls.iter().map(|call| call.column.clone()).collect();
         *input = self.window(*input, partition, order, calls);
         columns
@@ -259,13 +338,18 @@ impl OpTree {
         let ranks = self.rank(&mut input, "LIMIT", Vec::new(), limit.order, &functions);
         let last = limit.count.map(|count| if count == 0 { 0 } else { count.saturating_add(limit.offset) });
         let mut bounds = Vec::from_iter(last.map(|last| self.at_most(&ranks[usize::from(limit.with_ties)], last)));
-        bounds.extend((limit.offset > 0).then(|| Expr::new(format_args!("{} > {}", ranks[0], limit.offset), &self.types.boolean, [&ranks[0]])));
+        bounds.extend(
+            (limit.offset > 0)
+                .then(|| Expr::new(format_args!("{} > {}", ranks[0], limit.offset), &self.types.boolean, [&ranks[0]])),
+        );
         self.filter(input, bounds)
     }
 }
 
 /// Whether taking a value out of a sum gives exactly the sum of the others, scale included.
 fn subtracts(method: Method, argument: &Option<Column>) -> bool {
-    let exact = |column: &Column| column.ty.family == Family::Integer || column.ty.family == Family::Numeric && column.ty.modifier >= 0;
+    let exact = |column: &Column| {
+        column.ty.family == Family::Integer || column.ty.family == Family::Numeric && column.ty.modifier >= 0
+    };
     method == Method::Count || method == Method::Sum && argument.as_ref().is_some_and(exact)
 }

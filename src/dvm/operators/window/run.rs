@@ -65,7 +65,9 @@ impl<'a> Run<'a> {
 
     /// Lets go of the rows before `index`. They must not be asked for again.
     pub fn release(&mut self, index: i64) {
-        while self.first < index && let Some(entry) = self.rows.pop_front() {
+        while self.first < index
+            && let Some(entry) = self.rows.pop_front()
+        {
             self.bytes -= size(&entry);
             self.first += 1;
             self.behind = Box::new(std::iter::from_fn(|| unreachable!("a released row was asked for")));

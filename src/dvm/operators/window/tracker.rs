@@ -20,7 +20,13 @@ struct Edge {
 impl Edge {
     /// Whether `row` lies before this edge of the frame of `current`. `None` unless sort keys say.
     fn follows(&self, operator: &WindowOperator, row: &Row, current: &Row) -> Option<bool> {
-        let by_keys = || if self.is_end { operator.compare_keys(row, current).is_le() } else { operator.compare_keys(row, current).is_lt() };
+        let by_keys = || {
+            if self.is_end {
+                operator.compare_keys(row, current).is_le()
+            } else {
+                operator.compare_keys(row, current).is_lt()
+            }
+        };
         match (&self.bound, &self.in_range) {
             (Bound::Peers, _) => Some(by_keys()),
             (Bound::Range { preceding, .. }, Some(in_range)) => {
@@ -82,10 +88,17 @@ impl Method {
         let framed = matches!(call.function, Function::Nth(..) | Function::Last(_) | Function::Fold { .. });
         let edge = |(bound, is_end): (&Bound, bool)| {
             let bound = if framed { bound.clone() } else { Bound::Unbounded };
-            let in_range = if let Bound::Range { test, .. } = &bound { Some(server.in_range(test, &window.order[0].column.ty)) } else { None };
+            let in_range = if let Bound::Range { test, .. } = &bound {
+                Some(server.in_range(test, &window.order[0].column.ty))
+            } else {
+                None
+            };
             Edge { bound, is_end, in_range }
         };
-        let is_extreme = matches!(call.function, Function::Fold { method: accumulators::Method::Least | accumulators::Method::Greatest, .. });
+        let is_extreme = matches!(
+            call.function,
+            Function::Fold { method: accumulators::Method::Least | accumulators::Method::Greatest, .. }
+        );
         Self {
             function: call.function.clone(),
             strategy: call.strategy(),
@@ -154,7 +167,9 @@ impl Method {
         match (a, b, &self.compare) {
             (Value::Null, only, _) | (only, Value::Null, _) => Ok(only.clone()),
             (_, _, Some(_)) => Ok(if self.is_better(a, b) { a } else { b }.clone()),
-            (Value::Word(a), Value::Word(b), _) if self.families[1] == Family::Integer => a.checked_add(*b).map(Value::Word).ok_or(GiveUp),
+            (Value::Word(a), Value::Word(b), _) if self.families[1] == Family::Integer => {
+                a.checked_add(*b).map(Value::Word).ok_or(GiveUp)
+            }
             _ => self.total([(self.families[1], a), (self.families[1], b)]),
         }
     }
@@ -166,13 +181,24 @@ impl Method {
 
     /// For a frame that is the whole partition: its value, if the changes leave it as `witness`,
     /// a row from before them, has it. Otherwise every row changes, and a recompute is as cheap.
-    pub fn constant(&self, operator: &WindowOperator, changes: &[(Row, i64)], witness: Option<&Entry>) -> Attempt<Value<'static>> {
+    pub fn constant(
+        &self,
+        operator: &WindowOperator,
+        changes: &[(Row, i64)],
+        witness: Option<&Entry>,
+    ) -> Attempt<Value<'static>> {
         if !self.is_whole() {
             return Ok(Value::Null);
         }
         let stored = &witness.ok_or(GiveUp)?.values[self.output];
-        let mut values = changes.iter().map(|(row, weight)| (self.argument(row), *weight)).filter(|(value, _)| !value.is_null());
-        let at = |seek, skipped| operator.seek(&changes[0].0, seek).nth(skipped).map_or(Value::Null, |entry| self.argument(&entry.values).clone());
+        let mut values =
+            changes.iter().map(|(row, weight)| (self.argument(row), *weight)).filter(|(value, _)| !value.is_null());
+        let at = |seek, skipped| {
+            operator
+                .seek(&changes[0].0, seek)
+                .nth(skipped)
+                .map_or(Value::Null, |entry| self.argument(&entry.values).clone())
+        };
         let unchanged = match self.function {
             Function::Nth(_, n) => at(Seek::First, n as usize - 1) == *stored,
             Function::Last(_) => at(Seek::Last, 0) == *stored,
@@ -239,10 +265,28 @@ pub struct Tracker<'a> {
 
 impl<'a> Tracker<'a> {
     /// Starts at row `index`, from what the row before it has stored.
-    pub fn new(operator: &'a WindowOperator<'a>, method: &'a Method, constant: &Value<'static>, run: &mut Run, index: i64) -> Attempt<Self> {
-        let mut this = Self { operator, method, value: constant.clone(), start: None, end: None, queue: Queue::default(), slide: None, nth: None };
+    pub fn new(
+        operator: &'a WindowOperator<'a>,
+        method: &'a Method,
+        constant: &Value<'static>,
+        run: &mut Run,
+        index: i64,
+    ) -> Attempt<Self> {
+        let mut this = Self {
+            operator,
+            method,
+            value: constant.clone(),
+            start: None,
+            end: None,
+            queue: Queue::default(),
+            slide: None,
+            nth: None,
+        };
         let seeded = run.has(index - 1)?;
-        if !run.has(index)? || !matches!(method.strategy, Strategy::Running | Strategy::Sliding) || matches!(method.function, Function::Derived) {
+        if !run.has(index)?
+            || !matches!(method.strategy, Strategy::Running | Strategy::Sliding)
+            || matches!(method.function, Function::Derived)
+        {
             return Ok(this);
         }
         this.end = Some(if seeded { method.edges[1].find(operator, run, index - 1, None)? } else { index });
@@ -251,7 +295,8 @@ impl<'a> Tracker<'a> {
             this.nth = operator.seek(&run[index], Seek::First).nth(n as usize - 1).map(|entry| entry.values);
         }
         if let Some([count, first_key]) = method.sliding {
-            let mut slide = Slide { sum: Sum::default(), count: 0, tail: operator.seek(&run[index], Seek::First).peekable() };
+            let mut slide =
+                Slide { sum: Sum::default(), count: 0, tail: operator.seek(&run[index], Seek::First).peekable() };
             if seeded {
                 let mut first = run[index - 1].clone();
                 first[operator.order[0].position] = first[first_key].clone();
@@ -310,7 +355,9 @@ impl<'a> Tracker<'a> {
     fn moving(&mut self, run: &mut Run, index: i64, end: i64) -> Attempt<Value<'static>> {
         let method = self.method;
         let start = *self.start.insert(method.edges[0].find(self.operator, run, index, self.start)?);
-        let at = |position: i64| if (start..end).contains(&position) { method.argument(&run[position]).clone() } else { Value::Null };
+        let at = |position: i64| {
+            if (start..end).contains(&position) { method.argument(&run[position]).clone() } else { Value::Null }
+        };
         match method.function {
             Function::Nth(_, n) => Ok(at(start + n - 1)),
             Function::Last(_) => Ok(at(end - 1)),
@@ -319,12 +366,20 @@ impl<'a> Tracker<'a> {
         }
     }
 
-    fn running(&mut self, run: &mut Run, entering: std::ops::Range<i64>, certain: &mut bool) -> Attempt<Value<'static>> {
+    fn running(
+        &mut self,
+        run: &mut Run,
+        entering: std::ops::Range<i64>,
+        certain: &mut bool,
+    ) -> Attempt<Value<'static>> {
         let method = self.method;
         let last = run.has(entering.end - 1)?.then(|| &run[entering.end - 1]);
         match method.function {
             Function::Nth(..) => {
-                let nth = self.nth.as_ref().filter(|nth| last.is_some_and(|last| self.operator.compare_places(nth, last).is_le()));
+                let nth = self
+                    .nth
+                    .as_ref()
+                    .filter(|nth| last.is_some_and(|last| self.operator.compare_places(nth, last).is_le()));
                 *certain = nth.is_some();
                 Ok(nth.map_or(Value::Null, |nth| method.argument(nth).clone()))
             }
@@ -340,7 +395,9 @@ impl<'a> Tracker<'a> {
 
     fn sliding(&mut self, run: &Run, entering: std::ops::Range<i64>, row: &mut Row) -> Attempt<Value<'static>> {
         let (method, operator) = (self.method, self.operator);
-        let (Some(Slide { sum, count, tail }), Some([counted, first_key])) = (&mut self.slide, method.sliding) else { return Err(GiveUp) };
+        let (Some(Slide { sum, count, tail }), Some([counted, first_key])) = (&mut self.slide, method.sliding) else {
+            return Err(GiveUp);
+        };
         let mut add = |row: &Row, weight| {
             let value = method.argument(row);
             *count += if value.is_null() { 0 } else { weight };
@@ -349,7 +406,8 @@ impl<'a> Tracker<'a> {
             }
         };
         entering.for_each(|index| add(&run[index], 1));
-        while let Some(left) = tail.next_if(|entry| method.edges[0].follows(operator, &entry.values, row) == Some(true)) {
+        while let Some(left) = tail.next_if(|entry| method.edges[0].follows(operator, &entry.values, row) == Some(true))
+        {
             operator.server.check_for_interrupts();
             add(&left.values, -1);
         }
