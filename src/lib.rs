@@ -3,3 +3,4 @@
 pub mod batch;
 pub mod dvm;
 pub mod error;
+pub mod schedule;
