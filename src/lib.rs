@@ -4,3 +4,4 @@ pub mod batch;
 pub mod dvm;
 pub mod error;
 pub mod schedule;
+pub mod scheduler;
