@@ -31,9 +31,9 @@ pub struct Field {
 pub fn encode(batch: &Batch, fields: &[Field]) -> Vec<u8> {
     let mut out = Vec::with_capacity(64 + batch.len() * (1 + 10 * fields.len()));
     out.push(VERSION);
-    out.extend((batch.len() as u16).to_ne_bytes());
+    out.extend(u16::try_from(batch.len()).expect("the rows are counted in 16 bits").to_ne_bytes());
     out.extend((fields.len() as u16).to_ne_bytes());
-    out.extend(batch.weights.values().iter().map(|weight| *weight as u8));
+    out.extend(batch.weights.values().iter().map(|weight| i8::try_from(*weight).expect("a weight has 8 bits") as u8));
     for (field, column) in fields.iter().zip(&batch.columns) {
         let (form, scale, buffers): (_, _, [&[u8]; 2]) = match column {
             Vector::Int32(array) => (INT32, 0, [array.values().to_byte_slice(), &[]]),
@@ -80,8 +80,8 @@ impl<'a> Reader<'a> {
             let field =
                 Field { attribute: i16::from_ne_bytes(self.array()?), type_oid: u32::from_ne_bytes(self.array()?) };
             let column = self.column(rows)?;
-            if let Some(position) = wanted.iter().position(|wanted| *wanted == field) {
-                columns[position] = Some(column.vector(rows)?);
+            for (slot, _) in columns.iter_mut().zip(wanted).filter(|(_, wanted)| **wanted == field) {
+                *slot = Some(column.vector(rows)?);
             }
         }
         let columns = columns.into_iter().collect::<Option<_>>()?;
@@ -137,3 +137,6 @@ fn aligned(bytes: &[u8]) -> Buffer {
     buffer.extend_from_slice(bytes);
     buffer.into()
 }
+
+#[cfg(test)]
+mod tests;

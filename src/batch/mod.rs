@@ -3,6 +3,10 @@
 mod builder;
 pub mod codec;
 pub mod numeric;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 mod value;
 
 pub use builder::BatchBuilder;

@@ -78,6 +78,7 @@ impl Finite<'_> {
             -3 => value / 1000,
             -2 => value / 100,
             -1 => value / 10,
+            _ if value == 0 => 0,
             shift => value.checked_mul(10i64.checked_pow(shift.try_into().ok()?)?)?,
         };
         Some(if self.negative { -value } else { value })
@@ -142,3 +143,6 @@ fn pack(negative: bool, digits: &[u16], scale: i32) -> Option<Vec<u8>> {
     out.extend(digits[start..end].iter().rev().flat_map(|digit| digit.to_ne_bytes()));
     Some(out)
 }
+
+#[cfg(test)]
+mod tests;

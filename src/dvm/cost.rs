@@ -163,3 +163,6 @@ impl Timings {
         self.ratio = self.ratio.map(|ratio| ratio * 0.95);
     }
 }
+
+#[cfg(test)]
+mod tests;

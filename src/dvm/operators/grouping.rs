@@ -123,3 +123,6 @@ impl Grouping {
         self.keys.iter().flatten().map(|dictionary| dictionary.bytes + 24 * dictionary.count as usize).sum()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -213,3 +213,6 @@ fn fitted(words: Words, number: Number) -> Option<Words> {
     };
     fits.then_some(words)
 }
+
+#[cfg(test)]
+mod tests;

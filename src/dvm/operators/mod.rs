@@ -9,6 +9,8 @@ pub mod lateral;
 pub mod semi_join;
 pub mod set_operation;
 pub mod simd;
+#[cfg(test)]
+mod testing;
 pub mod vectorized_agg;
 pub mod window;
 

@@ -51,3 +51,6 @@ pub fn magnitude(values: &[i64]) -> u64 {
     let (low, high) = bounds(values);
     if values.is_empty() { 0 } else { low.unsigned_abs().max(high.unsigned_abs()) }
 }
+
+#[cfg(test)]
+mod tests;

@@ -46,8 +46,8 @@ struct Lane {
 pub struct VectorizedAggregateOperator<'a> {
     server: &'a dyn Server,
     accumulators: &'a Accumulators,
-    /// Each with the position of the operator that it belongs to.
-    steps: Vec<(usize, Step<'a>)>,
+    /// The steps of each operator.
+    steps: Vec<Vec<Step<'a>>>,
     /// The input's columns, and then the computed ones.
     columns: Vec<Column>,
     key_columns: &'a [Column],
@@ -70,23 +70,19 @@ impl<'a> VectorizedAggregateOperator<'a> {
         server: &'a dyn Server,
     ) -> Self {
         let formula = |expr| Formula { expr, evaluator: None };
-        let (mut steps, mut columns) = (Vec::new(), input.to_vec());
-        for (position, operator) in operators.iter().enumerate() {
-            match operator {
-                Op::Filter(predicates) => {
-                    steps.extend(predicates.iter().map(|expr| (position, Step::Filter(formula(expr)))))
-                }
-                Op::Map(computed) => {
-                    steps.extend(computed.iter().map(|(_, expr)| (position, Step::Compute(formula(expr)))));
-                    columns.extend(computed.iter().map(|(column, _)| column.clone()));
-                }
-                _ => unreachable!("only filters and maps are fused"),
+        let mut columns = input.to_vec();
+        let steps = operators.iter().map(|operator| match operator {
+            Op::Filter(predicates) => predicates.iter().map(|expr| Step::Filter(formula(expr))).collect(),
+            Op::Map(computed) => {
+                columns.extend(computed.iter().map(|(column, _)| column.clone()));
+                computed.iter().map(|(_, expr)| Step::Compute(formula(expr))).collect()
             }
-        }
+            _ => unreachable!("only filters and maps are fused"),
+        });
         Self {
             server,
             accumulators,
-            steps,
+            steps: steps.collect(),
             columns,
             key_columns: keys,
             grouping: Grouping::new(keys.len()),
@@ -127,8 +123,8 @@ impl<'a> VectorizedAggregateOperator<'a> {
 
     /// Runs the filters and projections. `None` if no row is left.
     fn prepare(&mut self, mut batch: Batch) -> Option<Batch> {
-        for steps in self.steps.chunk_by_mut(|a, b| a.0 == b.0) {
-            for (_, step) in steps.iter_mut() {
+        for (steps, passed) in self.steps.iter_mut().zip(&mut self.rows_passed) {
+            for step in steps {
                 let page = Page { batch: &batch, columns: &self.columns[..batch.columns.len()] };
                 match step {
                     Step::Filter(formula) => {
@@ -144,7 +140,7 @@ impl<'a> VectorizedAggregateOperator<'a> {
                     }
                 }
             }
-            self.rows_passed[steps[0].0] += batch.len() as u64;
+            *passed += batch.len() as u64;
         }
         Some(batch)
     }
@@ -180,7 +176,8 @@ impl Lane {
             None => weights.into(),
         };
         let exact = matches!(accumulator.family, Family::Integer | Family::Ordinal | Family::Numeric);
-        match (accumulator.method, kernel::words(vector).filter(|_| exact)) {
+        let words = (exact && accumulator.method != Method::Count).then(|| kernel::words(vector)).flatten();
+        match (accumulator.method, words) {
             (Method::Count, _) => self.count(groups, &weights),
             (Method::Sum, Some((words, scale))) => self.sum(words.values(), scale.unwrap_or(0), groups, &weights),
             (Method::Least | Method::Greatest, Some((words, None))) => {
@@ -259,3 +256,6 @@ impl Lane {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

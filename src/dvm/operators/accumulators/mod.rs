@@ -4,6 +4,8 @@
 mod exact;
 mod extremes;
 mod sum;
+#[cfg(test)]
+mod tests;
 
 pub use extremes::Extremes;
 pub use sum::Sum;

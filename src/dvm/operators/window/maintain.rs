@@ -137,7 +137,8 @@ impl<'a> WindowOperator<'a> {
     }
 
     pub(super) fn seek(&self, row: &Row, seek: Seek) -> Cursor<'_> {
-        let rows = self.state.seek(row, seek);
+        // An index scan that is asked again after its end starts over.
+        let rows = self.state.seek(row, seek).fuse();
         let row = row.clone();
         Box::new(rows.filter(move |entry| self.compare_partitions(&entry.values, &row).is_eq()))
     }
@@ -146,8 +147,7 @@ impl<'a> WindowOperator<'a> {
     /// not, the caller recomputes it.
     pub fn maintain(&self, changes: &[(Row, i64)]) -> Result<bool> {
         let partition = &changes[0].0;
-        let needs_witness = self.methods.iter().any(Method::is_whole);
-        let witness = needs_witness.then(|| self.seek(partition, Seek::First).next()).flatten();
+        let witnesses: Vec<_> = self.methods.iter().map(|method| method.witness(self, partition)).collect();
         let mut places = Vec::new();
         self.apply(changes, |place| places.push(place))?;
         places.sort_by(|a, b| self.compare_places(a, b));
@@ -155,11 +155,11 @@ impl<'a> WindowOperator<'a> {
         let has_long = || {
             changes.iter().any(|(row, _)| self.extra(row, 2) != 0) || self.seek(partition, Seek::Long).next().is_some()
         };
-        if may_be_long && has_long() {
+        if !self.window.is_incremental() || may_be_long && has_long() {
             return Ok(false);
         }
         let walked = (|| {
-            let constants = self.methods.iter().map(|method| method.constant(self, changes, witness.as_ref()));
+            let constants = self.methods.iter().zip(witnesses).map(|(method, old)| method.constant(self, changes, old));
             let constants = constants.collect::<Attempt<Vec<_>>>()?;
             let mut rest = &places[..];
             while !rest.is_empty() {
@@ -179,6 +179,7 @@ impl<'a> WindowOperator<'a> {
         while let Some((row, weight)) = changes.next() {
             let same_place = |(next, next_weight): &&(Row, i64)| {
                 (*weight, *next_weight) == (-1, 1)
+                    && self.compare_partitions(row, next).is_eq()
                     && self.compare_places(row, next).is_eq()
                     && self.extra(row, 2) == self.extra(next, 2)
             };
@@ -273,3 +274,6 @@ impl<'a> WindowOperator<'a> {
         Ok(places.len())
     }
 }
+
+#[cfg(test)]
+mod tests;

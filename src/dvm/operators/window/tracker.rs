@@ -1,6 +1,6 @@
 //! Computes one window function for row after row of a walk.
 
-use super::maintain::{Cursor, Entry, Seek, WindowOperator};
+use super::maintain::{Cursor, Seek, WindowOperator};
 use super::run::{Attempt, GiveUp, Run};
 use super::{Bound, Call, Function, Strategy, Window};
 use crate::batch::{Row, Value};
@@ -117,7 +117,7 @@ impl Method {
         }
     }
 
-    pub fn is_whole(&self) -> bool {
+    fn is_whole(&self) -> bool {
         self.strategy == Strategy::Whole
     }
 
@@ -179,18 +179,29 @@ impl Method {
         if self.fold() == Some(accumulators::Method::Least) { ordering.is_lt() } else { ordering.is_gt() }
     }
 
-    /// For a frame that is the whole partition: its value, if the changes leave it as `witness`,
-    /// a row from before them, has it. Otherwise every row changes, and a recompute is as cheap.
+    /// What `constant` needs from before the changes: the value of a frame that is the whole
+    /// partition, or that of the nth row for a frame that starts with it.
+    pub fn witness(&self, operator: &WindowOperator, partition: &Row) -> Option<Value<'static>> {
+        let row = |n: i64| operator.seek(partition, Seek::First).nth(n as usize - 1).map(|entry| entry.values);
+        match (self.strategy, &self.function) {
+            (Strategy::Whole, _) => Some(row(1)?[self.output].clone()),
+            (Strategy::Running, Function::Nth(_, n)) => Some(self.argument(&row(*n)?).clone()),
+            _ => None,
+        }
+    }
+
+    /// The witness, for the trackers to start from. For a frame that is the whole partition, the
+    /// changes must leave it as it was. Otherwise every row changes, and a recompute is as cheap.
     pub fn constant(
         &self,
         operator: &WindowOperator,
         changes: &[(Row, i64)],
-        witness: Option<&Entry>,
+        witness: Option<Value<'static>>,
     ) -> Attempt<Value<'static>> {
         if !self.is_whole() {
-            return Ok(Value::Null);
+            return Ok(witness.unwrap_or(Value::Null));
         }
-        let stored = &witness.ok_or(GiveUp)?.values[self.output];
+        let stored = &witness.ok_or(GiveUp)?;
         let mut values =
             changes.iter().map(|(row, weight)| (self.argument(row), *weight)).filter(|(value, _)| !value.is_null());
         let at = |seek, skipped| {
@@ -253,7 +264,7 @@ struct Slide<'a> {
 pub struct Tracker<'a> {
     operator: &'a WindowOperator<'a>,
     method: &'a Method,
-    /// The last row's value, for running frames, or the partition's.
+    /// The last row's value, for a running fold, or else the method's constant.
     value: Value<'static>,
     start: Option<i64>,
     end: Option<i64>,
@@ -290,9 +301,10 @@ impl<'a> Tracker<'a> {
             return Ok(this);
         }
         this.end = Some(if seeded { method.edges[1].find(operator, run, index - 1, None)? } else { index });
-        this.value = if seeded { run[index - 1][method.output].clone() } else { method.identity() };
         if let Function::Nth(_, n) = method.function {
             this.nth = operator.seek(&run[index], Seek::First).nth(n as usize - 1).map(|entry| entry.values);
+        } else {
+            this.value = if seeded { run[index - 1][method.output].clone() } else { method.identity() };
         }
         if let Some([count, first_key]) = method.sliding {
             let mut slide =
@@ -376,12 +388,12 @@ impl<'a> Tracker<'a> {
         let last = run.has(entering.end - 1)?.then(|| &run[entering.end - 1]);
         match method.function {
             Function::Nth(..) => {
-                let nth = self
-                    .nth
-                    .as_ref()
-                    .filter(|nth| last.is_some_and(|last| self.operator.compare_places(nth, last).is_le()));
-                *certain = nth.is_some();
-                Ok(nth.map_or(Value::Null, |nth| method.argument(nth).clone()))
+                let nth = self.nth.as_ref();
+                let value = nth.map_or(&Value::Null, |nth| method.argument(nth));
+                let reached = nth.zip(last).is_some_and(|(nth, last)| self.operator.compare_places(nth, last).is_le());
+                // A stored NULL may only mean that the old nth row came later, with another value.
+                *certain = if value.is_null() { self.value.is_null() } else { reached };
+                Ok(if reached { value.clone() } else { Value::Null })
             }
             Function::Last(_) => Ok(last.map_or(Value::Null, |last| method.argument(last).clone())),
             _ => {
