@@ -147,3 +147,20 @@ fn changes_that_cancel_leave_no_group() {
     assert!(operator.size() > 0);
     assert_eq!(Vec::from_iter(operator.drain().into_iter().map(|(key, _)| key)), [[Value::Word(2)]]);
 }
+
+#[test]
+fn a_page_of_worse_values_is_still_counted() {
+    for (function, sign) in [(Function::Min, 1), (Function::Max, -1)] {
+        let (columns, server) = (columns([(Family::Integer, 4)]), MockServer::default());
+        let definition = Aggregate { keys: Vec::new(), calls: vec![call(function, columns.first())] };
+        let accumulators = Accumulators::new(&definition, &server);
+        let mut operator = VectorizedAggregateOperator::new(&columns, &[], &[], &accumulators, &server);
+        let (accumulator, mut expected) = (&accumulators.parts[0].0, accumulators.empty().parts);
+        for words in [0..100, 100..200, -1..99] {
+            let rows = Vec::from_iter(words.map(|word| (vec![Value::Word(sign * word)], 1)));
+            operator.push(batch_of(&[Kind::Narrow], &rows));
+            rows.iter().for_each(|(row, weight)| accumulator.add(&mut expected[0], &row[0], *weight));
+        }
+        assert_eq!(operator.drain()[0].1.parts, expected);
+    }
+}
