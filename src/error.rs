@@ -5,6 +5,7 @@
 pub struct SqlState(pub [u8; 5]);
 
 impl SqlState {
+    pub const SUCCESS: Self = Self(*b"00000");
     pub const WARNING: Self = Self(*b"01000");
     pub const FEATURE_NOT_SUPPORTED: Self = Self(*b"0A000");
     pub const OUT_OF_RANGE: Self = Self(*b"22003");
@@ -28,11 +29,10 @@ impl SqlState {
     pub const INTERNAL: Self = Self(*b"XX000");
     pub const DATA_CORRUPTED: Self = Self(*b"XX001");
 
-    /// Whether other rows might not have caused this error. Cancels, lock failures, missing
-    /// rights and exhausted resources are not of that kind.
-    pub fn depends_on_data(self) -> bool {
+    /// Whether another way of computing the same rows might not have met this error. Cancels, lock
+    /// failures and exhausted resources are not of that kind.
+    pub fn may_be_avoidable(self) -> bool {
         !matches!(&self.0[..2], b"08" | b"25" | b"40" | b"53" | b"55" | b"57" | b"58")
-            && self != Self::INSUFFICIENT_PRIVILEGE
     }
 }
 
@@ -43,13 +43,19 @@ pub struct Error {
     pub message: String,
     pub detail: Option<String>,
     pub hint: Option<String>,
+    pub context: Option<String>,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub fn new(state: SqlState, message: impl Into<String>) -> Self {
-        Self { state, message: message.into(), detail: None, hint: None }
+        Self { state, message: message.into(), detail: None, hint: None, context: None }
+    }
+
+    /// The text of a NOTICE.
+    pub fn remark(message: impl Into<String>) -> Self {
+        Self::new(SqlState::SUCCESS, message)
     }
 
     /// Stored data that disagrees with itself. A recompute repairs it.

@@ -5,3 +5,16 @@ pub mod dvm;
 pub mod error;
 pub mod schedule;
 pub mod scheduler;
+
+#[cfg(feature = "server")]
+mod api;
+#[cfg(feature = "server")]
+pub mod capture;
+#[cfg(feature = "server")]
+pub mod catalog;
+#[cfg(feature = "server")]
+pub mod pg;
+#[cfg(feature = "server")]
+pub mod refresh;
+#[cfg(feature = "server")]
+pub mod settings;

@@ -76,6 +76,24 @@ impl<'a> From<&'a [u8]> for Value<'a> {
     }
 }
 
+impl From<i64> for Value<'_> {
+    fn from(word: i64) -> Self {
+        Self::Word(word)
+    }
+}
+
+impl From<bool> for Value<'_> {
+    fn from(truth: bool) -> Self {
+        Self::Word(truth.into())
+    }
+}
+
+impl From<f64> for Value<'_> {
+    fn from(float: f64) -> Self {
+        Self::Word(float.to_bits() as i64)
+    }
+}
+
 impl From<Vec<u8>> for Value<'_> {
     fn from(bytes: Vec<u8>) -> Self {
         Self::Bytes(Cow::Owned(bytes))

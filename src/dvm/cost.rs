@@ -138,9 +138,11 @@ pub struct Load {
 }
 
 impl Load {
+    pub const FEW_CHANGES: u64 = 2_000;
+
     /// Below this, fixed costs and noise decide, so nothing is learnt and nothing recomputed.
     fn is_large(self) -> bool {
-        self.changes >= 2_000 && self.fraction >= 0.03
+        self.changes >= Self::FEW_CHANGES && self.fraction >= 0.03
     }
 }
 

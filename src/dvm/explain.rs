@@ -123,6 +123,18 @@ impl Plan {
         calls.collect()
     }
 
+    /// Each operator's number, that of its first reader, its type and its strategy.
+    pub fn outline(&self, switches: Switches) -> Vec<(usize, Option<usize>, String, String)> {
+        let order = self.tree.reachable(self.root);
+        let readers: HashMap<_, _> =
+            order.iter().rev().flat_map(|id| self.tree[*id].inputs.iter().map(|input| (*input, id.0))).collect();
+        let entry = |id: &NodeId| {
+            let (name, strategy, _) = self.describe(*id, switches);
+            (id.0, readers.get(id).copied(), name.into(), strategy.into())
+        };
+        order.iter().map(entry).collect()
+    }
+
     fn label(&self, id: NodeId, switches: Switches) -> String {
         match (&self.tree[id].op, &self.tree[id].inputs[..]) {
             (Op::Scan(scan), _) => format!("Scan {}", scan.table.name),

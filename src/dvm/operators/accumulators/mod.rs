@@ -39,6 +39,14 @@ pub enum Method {
 impl Method {
     /// In the order of their codes in SQL.
     pub const ALL: [Self; 5] = [Self::Count, Self::Sum, Self::SumOfSquares, Self::Least, Self::Greatest];
+
+    pub fn accepts(self, ty: &Type) -> bool {
+        match self {
+            Self::Count => true,
+            Self::Sum | Self::SumOfSquares => !matches!(ty.family, Family::Ordinal | Family::Other),
+            Self::Least | Self::Greatest => ty.sortable,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -151,6 +151,11 @@ impl Window {
         if self.is_incremental() { &self.order } else { &[] }
     }
 
+    /// Whether a row's sort keys can be too long for the index. Such rows have one of their own.
+    pub fn may_be_long(&self) -> bool {
+        self.indexed_order().iter().any(|key| !key.column.ty.short)
+    }
+
     pub fn retain(&mut self, needed: &Columns) {
         let helpers: Columns =
             self.calls.iter().filter(|call| needed.contains(&call.column)).flat_map(Call::helpers).collect();
@@ -225,15 +230,15 @@ impl Plan {
             self.item(input)
         );
         format!(
-            "SELECT {inputs}{}{}, tie, 1::int8 FROM ({}) v",
+            "SELECT {inputs}{}{}, tie FROM ({}) v",
             leading(window.new_values()),
             hash_of(&window.partition),
             window.values(&rows)
         )
     }
 
-    /// The address and right values of each stored row whose values are wrong, in the partitions
-    /// that `hashes`, an item of FROM, lists in its column `key`.
+    /// Each stored row whose values are wrong, with its address before it and the right values after,
+    /// in the partitions that `hashes`, an item of FROM, lists in its column `key`.
     pub fn window_repairs(&self, id: NodeId, hashes: &str, key: &Column) -> String {
         let (window, stage) = (self.window(id), &self.stages[&id]);
         let part = |filter| {
@@ -242,15 +247,17 @@ impl Plan {
                 stage.item("s")
             )
         };
-        let rows = format!("SELECT * FROM ({} UNION ALL {}) p", part("NOT long"), part("long"));
+        let filters: &[_] = if window.may_be_long() { &["NOT long", "long"] } else { &["true"] };
+        let rows = format!("SELECT * FROM ({}) p", joined(filters.iter().map(part), " UNION ALL "));
         let pairs: Vec<_> = window.calls.iter().map(|call| call.column.to_string()).zip(window.new_values()).collect();
         let differs = pairs.chunks(MAX_HASHED_COLUMNS).map(|pairs| {
             let (old, new): (Vec<_>, Vec<_>) = pairs.iter().cloned().unzip();
             format!("{INTERNAL}.image({}) <> {INTERNAL}.image({})", list(old), list(new))
         });
         format!(
-            "SELECT address, {}1::int8 FROM ({}) v WHERE {}",
-            leading(window.new_values()),
+            "SELECT address, {}hash, tie, long, {} FROM ({}) v WHERE {}",
+            leading(&stage.columns),
+            list(window.new_values()),
             window.values(&rows),
             joined(differs, " OR ")
         )

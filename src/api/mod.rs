@@ -1,0 +1,90 @@
+//! The entry points from SQL: they parse arguments, check rights, and call inward.
+
+mod arguments;
+mod ddl;
+mod define;
+mod explain;
+mod helpers;
+mod status;
+
+use crate::catalog::Definition;
+use crate::error::{Error, SqlState};
+use crate::pg::call::{Call, Output};
+use crate::pg::hooks::{self, Event};
+use crate::pg::relation::{self, Privilege};
+use crate::pg::{self, query, session};
+use crate::{capture, parallel_worker, refresh, settings, sql_functions};
+
+sql_functions! {
+    pgt_create => |call| define::create(call, define::IfExists::Fail),
+    pgt_create_if_not_exists => |call| define::create(call, define::IfExists::Keep),
+    pgt_create_or_replace => |call| define::create(call, define::IfExists::Replace),
+    pgt_alter => define::alter,
+    pgt_drop => define::drop,
+    pgt_refresh => |call| refresh::by_hand(owned(call).id, |_, _| Output::Nothing),
+    pgt_verify => |call| Output::Word(refresh::inspect::verify(owned(call).id)),
+    pgt_status => status::status,
+    pgt_history => status::history,
+    pgt_explain_by_id => explain::by_id,
+    pgt_explain_by_name => explain::by_name,
+    pgt_explain_tree => explain::tree,
+    pgt_capture => |call| (capture::fire(&call.firing()), Output::Nothing).1,
+    pgt_guard => |call| (refresh::result::guard(&call.firing()), Output::Nothing).1,
+    pgt_follow_ddl => ddl::follow,
+    pgt_key_hash => helpers::key_hash,
+    pgt_image => helpers::image,
+    pgt_accumulate => helpers::accumulate,
+    pgt_accumulated => helpers::accumulated,
+}
+
+parallel_worker!(pgt_fan_out_worker => refresh::fan_out::work);
+
+crate::on_load!(load);
+
+fn load() {
+    settings::define();
+    hooks::install(on_event);
+    pg::explain::install();
+    refresh::immediate::install();
+}
+
+fn on_event(event: Event) {
+    refresh::immediate::on_event(event);
+    capture::on_event(event);
+}
+
+/// The stream table that the first argument names.
+fn named(call: &Call) -> Definition {
+    let name = call.required_text(0, "name");
+    let hint = "pgtrickle.pgt_stream_tables lists the stream tables.";
+    let Some(oid) = query::resolve(&name) else {
+        Error::new(SqlState::UNDEFINED_TABLE, format!("stream table \"{name}\" does not exist")).hint(hint).raise()
+    };
+    Definition::of_result(oid).unwrap_or_else(|| {
+        Error::new(SqlState::WRONG_OBJECT_TYPE, format!("\"{name}\" is not a stream table")).hint(hint).raise()
+    })
+}
+
+fn is_owner(definition: &Definition) -> bool {
+    relation::owner(definition.result).is_some_and(session::acts_as)
+}
+
+fn require_owner(definition: Definition) -> Definition {
+    if !is_owner(&definition) {
+        Error::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("must be owner of stream table {}", definition.name()))
+            .raise();
+    }
+    definition
+}
+
+fn owned(call: &Call) -> Definition {
+    require_owner(named(call))
+}
+
+/// Whether the current role may see how the stream table is doing. Only its owner sees messages,
+/// which can quote data.
+fn is_visible(definition: &Definition) -> bool {
+    is_owner(definition)
+        || session::is_monitor()
+        || relation::allows(definition.result, session::user(), Privilege::Select)
+}

@@ -1,0 +1,68 @@
+//! Which columns of a table to capture. Each backend caches this until the table is invalidated.
+
+use crate::batch::Kind;
+use crate::batch::codec::Field;
+use crate::catalog::{self, Definition, Reader};
+use crate::pg::lock::Lock;
+use crate::pg::trigger::AttributeReader;
+use crate::pg::{Local, Oid, Relation, Snapshot, hooks};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+pub struct Captured {
+    pub relation: Oid,
+    pub fields: Vec<Field>,
+    pub kinds: Vec<Kind>,
+    pub reader: AttributeReader,
+    /// Of each field, among the columns that have not been dropped.
+    pub positions: Vec<usize>,
+    /// The IMMEDIATE stream tables that read it.
+    pub immediate: Vec<i64>,
+}
+
+static CACHE: Local<BTreeMap<Oid, Option<Rc<Captured>>>> = Local::new(BTreeMap::new());
+
+impl Captured {
+    /// `None` if nothing reads it, as when its trigger has been restored and no reader has.
+    #[inline]
+    pub fn of(relation: Oid) -> Option<Rc<Self>> {
+        let known = CACHE.with(|cache| {
+            match hooks::CAPTURE.take() {
+                Some(changed) => changed.iter().for_each(|relation| drop(cache.remove(relation))),
+                None => cache.clear(),
+            }
+            cache.get(&relation).cloned()
+        });
+        known.unwrap_or_else(|| {
+            let captured = Self::load(relation).map(Rc::new);
+            CACHE.with(|cache| cache.insert(relation, captured.clone()));
+            captured
+        })
+    }
+
+    /// Readers are added only while writers are held off, so the latest list is the right one.
+    fn load(relation: Oid) -> Option<Self> {
+        let readers = catalog::exists()
+            .then(|| Reader::of_relation(relation, &Snapshot::latest()))
+            .filter(|all| !all.is_empty())?;
+        let wanted: BTreeSet<_> = readers.iter().flat_map(|reader| &reader.attributes).map(|[_, own]| *own).collect();
+        let table = Relation::try_open(relation, Lock::AccessShare)?;
+        let attributes =
+            table.attributes().into_iter().enumerate().filter(|(_, attribute)| wanted.contains(&attribute.number));
+        let (positions, attributes): (Vec<_>, Vec<_>) = attributes.unzip();
+        let types: Vec<_> = attributes.iter().map(|attribute| attribute.ty()).collect();
+        let ids = readers.iter().map(|reader| reader.id);
+        Some(Self {
+            relation,
+            fields: attributes
+                .iter()
+                .zip(&types)
+                .map(|(own, ty)| Field { attribute: own.number, type_oid: ty.oid })
+                .collect(),
+            kinds: types.iter().map(|ty| ty.kind()).collect(),
+            reader: table.reader(attributes.iter().map(|attribute| attribute.number)),
+            positions,
+            immediate: ids.filter(|id| Definition::find(*id).is_some_and(|own| own.is_immediate())).collect(),
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! The change log: one table for all sources, with a row for each batch.
+
+use crate::batch::Value;
+use crate::catalog::{Position, Table, oid_value};
+use crate::pg::lock::Lock;
+use crate::pg::{self, IndexScan, Oid, Relation, Snapshot, Test, Timestamp, Tuple, Writer, text, transaction};
+
+pub(super) const CHANGES: Table = Table("changes", "changes_pkey");
+
+/// A row of the log.
+#[derive(Clone, Copy)]
+pub struct Logged<'a>(pub(super) Tuple<'a>);
+
+impl<'a> Logged<'a> {
+    fn word(self, column: usize) -> i64 {
+        self.0.get(column).word().unwrap_or_default()
+    }
+
+    pub fn is_after(self, position: &Position) -> bool {
+        position.precedes(self.word(1), self.word(2))
+    }
+
+    pub fn logged_at(self) -> Timestamp {
+        self.word(3)
+    }
+
+    /// An update counts twice.
+    pub fn rows(self) -> u64 {
+        self.word(4) as u64
+    }
+
+    pub fn bytes(self) -> u64 {
+        self.word(5) as u64
+    }
+
+    /// Why readers have to recompute.
+    pub fn reason(self) -> Option<String> {
+        text::of(&self.0.get(6))
+    }
+
+    /// NULL in a mark.
+    pub fn batch(self) -> Value<'a> {
+        self.0.get(7)
+    }
+}
+
+pub struct Log {
+    table: Relation,
+    index: Oid,
+}
+
+impl Log {
+    pub fn open() -> Self {
+        Self { table: CHANGES.open(Lock::AccessShare), index: CHANGES.index() }
+    }
+
+    pub(super) fn append(relation: Oid, sequence: i64, rows: usize, reason: Option<&str>, batch: Option<&[u8]>) {
+        let (table, snapshot) = (CHANGES.open(Lock::RowExclusive), Snapshot::latest());
+        let row = [
+            oid_value(relation),
+            transaction::xid().into(),
+            sequence.into(),
+            pg::now().into(),
+            (rows as i64).into(),
+            (batch.map_or(0, <[u8]>::len) as i64).into(),
+            reason.map_or(Value::Null, text::value),
+            batch.map_or(Value::Null, Value::from),
+        ];
+        // At commit no snapshot is active, and TOAST wants one.
+        snapshot.activate(|| Writer::new(&table, &snapshot).insert(&row));
+    }
+
+    /// Visits the rows of each relation that `snapshot` sees and `position` did not, along with
+    /// the relation's place in the list.
+    pub fn pending(
+        &self,
+        relations: &[Oid],
+        position: &Position,
+        snapshot: &Snapshot,
+        mut visit: impl FnMut(usize, Logged),
+    ) {
+        let mut scan = IndexScan::new(&self.table, self.index, snapshot);
+        // Starting from the oldest running transaction would degrade behind a long one.
+        let earlier = position.running.iter().chain([&position.own.0]).filter(|xid| **xid < position.xmax);
+        let tests: Vec<_> = earlier.map(|xid| (Test::Equal, *xid)).chain([(Test::AtLeast, position.xmax)]).collect();
+        for (place, relation) in relations.iter().enumerate() {
+            for (test, xid) in &tests {
+                scan.seek(&[(0, Test::Equal, oid_value(*relation)), (1, *test, (*xid).into())]);
+                while let Some(tuple) = scan.forward() {
+                    if Logged(tuple).is_after(position) {
+                        visit(place, Logged(tuple));
+                    }
+                }
+            }
+        }
+    }
+
+    /// The bytes of the batches that are kept for a relation.
+    pub fn size(&self, relation: Oid, snapshot: &Snapshot) -> u64 {
+        let mut bytes = 0;
+        CHANGES.visit(&self.table, snapshot, &[oid_value(relation)], |tuple| bytes += Logged(tuple).bytes());
+        bytes
+    }
+}

@@ -1,0 +1,202 @@
+//! Captures writes to sources: into batches in memory, and from there into the change log.
+
+mod buffer;
+pub mod cleanup;
+mod columns;
+mod log;
+pub mod triggers;
+
+pub use log::{Log, Logged};
+
+use crate::batch::Value;
+use crate::catalog::Definition;
+use crate::pg::hooks::Event;
+use crate::pg::trigger::Firing;
+use crate::pg::{Local, Oid, transaction};
+use buffer::{Buffer, Buffers};
+use columns::Captured;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+/// What a transaction has done that the scheduler should hear of.
+#[derive(Default)]
+pub struct Committed {
+    /// The relations whose logs it wrote. A stream table's own log goes by its view.
+    pub relations: BTreeSet<Oid>,
+    pub changed_catalog: bool,
+    /// Its id, if it has only been prepared.
+    pub prepared: Option<i64>,
+}
+
+#[derive(Default)]
+struct Transaction {
+    buffers: Buffers,
+    /// Of the last log row. It is never wound back.
+    sequence: i64,
+    /// The IMMEDIATE stream tables whose sources it has written.
+    immediate: BTreeSet<i64>,
+    /// The stream tables for which it has set up capture.
+    attached: BTreeSet<i64>,
+    outcome: Committed,
+}
+
+static CURRENT: Local<Option<Transaction>> = Local::new(None);
+static ON_COMMIT: Local<fn(&Committed)> = Local::new(|_| ());
+static ON_IMMEDIATE: Local<fn()> = Local::new(|| ());
+
+/// A batch must fit in one `bytea`.
+const MAX_ROW_BYTES: usize = 500 << 20;
+
+fn current<T>(work: impl FnOnce(&mut Transaction) -> T) -> T {
+    CURRENT.with(|current| work(current.get_or_insert_default()))
+}
+
+/// `tell` is called after each commit or prepare that has something to tell, and must not fail.
+pub fn on_commit(tell: fn(&Committed)) {
+    ON_COMMIT.set(tell);
+}
+
+/// `tell` is called whenever `immediate` has grown.
+pub fn on_immediate(tell: fn()) {
+    ON_IMMEDIATE.set(tell);
+}
+
+pub fn note_catalog_change() {
+    current(|transaction| transaction.outcome.changed_catalog = true);
+}
+
+/// The IMMEDIATE stream tables that this transaction may have put out of date directly.
+pub fn immediate() -> BTreeSet<i64> {
+    CURRENT.with(|current| current.as_ref().map(|transaction| transaction.immediate.clone()).unwrap_or_default())
+}
+
+/// Whether this transaction has set up capture for the stream table. If so, a snapshot from the
+/// transaction's start may lack writes that are not in the log either.
+pub fn has_attached(id: i64) -> bool {
+    CURRENT.with(|current| current.as_ref().is_some_and(|transaction| transaction.attached.contains(&id)))
+}
+
+/// Empties `immediate`, as the transaction is about to commit.
+pub fn take_immediate() {
+    current(|transaction| transaction.immediate.clear());
+}
+
+/// The IMMEDIATE stream tables that read a relation.
+pub fn immediate_readers(relation: Oid) -> Vec<i64> {
+    Captured::of(relation).map(|captured| captured.immediate.clone()).unwrap_or_default()
+}
+
+fn note_immediate(ids: &[i64]) {
+    if !ids.is_empty()
+        && current(|transaction| ids.iter().fold(false, |grew, id| transaction.immediate.insert(*id) | grew))
+    {
+        ON_IMMEDIATE.get()();
+    }
+}
+
+/// The body of the capture triggers.
+#[inline]
+pub fn fire(firing: &Firing) {
+    let Some(captured) = Captured::of(firing.relation()) else { return };
+    match firing.is_for_row() {
+        true => record(&captured, firing.rows(&captured.reader)),
+        false => mark_relation(&captured, "a source was truncated"),
+    }
+}
+
+/// Captures the writes of a refresh, which fire no trigger.
+pub struct Recorder(Rc<Captured>);
+
+impl Recorder {
+    /// `None` if no stream table reads the relation.
+    pub fn new(relation: Oid) -> Option<Self> {
+        Captured::of(relation).map(Self)
+    }
+
+    pub fn record(&self, rows: [Option<&[Value]>; 2]) {
+        record(
+            &self.0,
+            rows.map(|row| row.map(|row| self.0.positions.iter().map(|position| row[*position].borrowed()).collect())),
+        );
+    }
+}
+
+#[inline]
+fn record(captured: &Rc<Captured>, [old, new]: [Option<Vec<Value>>; 2]) {
+    if old == new {
+        return;
+    }
+    note_immediate(&captured.immediate);
+    let subtransaction = transaction::subtransaction_id();
+    for (row, weight) in [(old, -1), (new, 1)] {
+        let Some(row) = row else { continue };
+        if row.iter().map(Value::size).sum::<usize>() > MAX_ROW_BYTES {
+            return mark_relation(captured, "a changed row was too large to log");
+        }
+        if current(|transaction| transaction.buffers.push(captured, &row, weight, subtransaction)) {
+            write_closed();
+        }
+    }
+}
+
+fn mark_relation(captured: &Captured, reason: &str) {
+    note_immediate(&captured.immediate);
+    append(captured.relation, 0, Some(reason), None);
+}
+
+/// Has a stream table check its definition at its next refresh, and recompute if there is a reason.
+/// Unlike a change of its frontier, this waits for no one.
+pub fn mark(definition: &Definition, reason: Option<&str>) {
+    note_immediate(Vec::from_iter(definition.is_immediate().then_some(definition.id)).as_slice());
+    note_catalog_change();
+    append(definition.view, 0, reason, None);
+}
+
+fn append(relation: Oid, rows: usize, reason: Option<&str>, batch: Option<&[u8]>) {
+    let sequence = current(|transaction| {
+        transaction.outcome.relations.insert(relation);
+        transaction.sequence += 1;
+        transaction.sequence
+    });
+    Log::append(relation, sequence, rows, reason, batch);
+}
+
+fn write_closed() {
+    let subtransaction = transaction::subtransaction_id();
+    while let Some(buffer) = current(|transaction| transaction.buffers.next_closed(subtransaction)) {
+        let Buffer { captured, builder, .. } = buffer;
+        // The extension, or the last reader, may have been dropped since.
+        if Captured::of(captured.relation).is_some() {
+            let batch = builder.finish();
+            append(captured.relation, batch.len(), None, Some(&crate::batch::codec::encode(&batch, &captured.fields)));
+        }
+    }
+}
+
+/// Writes out all that is buffered. Returns the sequence of the transaction's last log row.
+pub fn flush() -> i64 {
+    if CURRENT.with(|current| current.as_mut().map(|transaction| transaction.buffers.close_all())).is_none() {
+        return 0;
+    }
+    write_closed();
+    current(|transaction| transaction.sequence)
+}
+
+pub fn on_event(event: Event) {
+    if CURRENT.with(|current| current.is_none()) {
+        return;
+    }
+    match event {
+        Event::BeforeCommit => _ = flush(),
+        Event::BeforePrepare => {
+            flush();
+            current(|transaction| transaction.outcome.prepared = Some(transaction::xid()));
+        }
+        Event::Committed | Event::Prepared => {
+            CURRENT.with(Option::take).iter().for_each(|ended| ON_COMMIT.get()(&ended.outcome))
+        }
+        Event::Aborted => CURRENT.with(|current| *current = None),
+        Event::SubtransactionCommitted { id, parent } => current(|transaction| transaction.buffers.commit(id, parent)),
+        Event::SubtransactionAborted { id } => current(|transaction| transaction.buffers.abort(id)),
+    }
+}

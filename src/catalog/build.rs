@@ -1,0 +1,113 @@
+//! What was derived from a definition. None of it is dumped.
+
+use super::table::{Table, oid_value, word};
+use crate::batch::{Row, Value};
+use crate::pg::survey::SourceId;
+use crate::pg::{Oid, Snapshot, text};
+
+pub(super) const BUILDS: Table = Table("builds", "builds_pkey");
+const DEPENDENCIES: Table = Table("dependencies", "dependencies_pkey");
+pub(super) const DEPENDENCIES_BY_ID: Table = Table("dependencies", "dependencies_id");
+const READERS: Table = Table("readers", "readers_pkey");
+const READERS_BY_ID: Table = Table("readers", "readers_id");
+
+/// A stream table with none has been restored from a dump.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Build {
+    /// Of the query's meaning and of the layout of its state.
+    pub fingerprint: i64,
+    /// It has an input that is not captured, and so is always out of date.
+    pub restless: bool,
+    /// A crash would empty one of its tables.
+    pub unlogged: bool,
+    pub window_strategy: String,
+}
+
+impl Build {
+    pub fn find(id: i64) -> Option<Self> {
+        let row = BUILDS.rows(&[id.into()]).pop()?;
+        let window_strategy = text::of(&row[4]).unwrap_or_default();
+        Some(Self {
+            fingerprint: word(&row[1]),
+            restless: word(&row[2]) != 0,
+            unlogged: word(&row[3]) != 0,
+            window_strategy,
+        })
+    }
+
+    pub fn store(&self, id: i64) {
+        BUILDS.put(
+            1,
+            &[
+                id.into(),
+                self.fingerprint.into(),
+                self.restless.into(),
+                self.unlogged.into(),
+                text::value(&self.window_strategy),
+            ],
+        );
+    }
+}
+
+/// The stream tables that DDL on the object may matter to.
+pub fn dependents(object: Oid) -> Vec<i64> {
+    DEPENDENCIES.rows(&[oid_value(object)]).iter().map(|row| word(&row[1])).collect()
+}
+
+pub fn set_dependencies(id: i64, objects: &std::collections::BTreeSet<Oid>) {
+    let stored = DEPENDENCIES_BY_ID.rows(&[id.into()]).iter().map(|row| word(&row[0]) as Oid).collect();
+    if *objects != stored {
+        DEPENDENCIES_BY_ID.delete(&[id.into()]);
+        objects.iter().for_each(|object| DEPENDENCIES.insert(&[oid_value(*object), id.into()]));
+    }
+}
+
+/// A stream table's use of one table: a source, or one of its partitions or children.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reader {
+    pub relation: Oid,
+    pub id: i64,
+    pub source: SourceId,
+    /// The number of each attribute that is read: in the source, and in the relation.
+    pub attributes: Vec<[i16; 2]>,
+    /// Changes whenever the relation's capture triggers do. Zero for a partitioned table.
+    pub witness: i64,
+}
+
+impl Reader {
+    fn from_row(row: Row) -> Self {
+        let (numbers, _) = row[4].bytes().unwrap_or_default().as_chunks::<2>();
+        Self {
+            relation: word(&row[0]) as Oid,
+            id: word(&row[1]),
+            source: (word(&row[2]) as Oid, word(&row[3]) != 0),
+            attributes: numbers.as_chunks::<2>().0.iter().map(|pair| pair.map(i16::from_le_bytes)).collect(),
+            witness: word(&row[5]),
+        }
+    }
+
+    pub fn all() -> Vec<Self> {
+        READERS.rows(&[]).into_iter().map(Self::from_row).collect()
+    }
+
+    pub fn of(id: i64, snapshot: &Snapshot) -> Vec<Self> {
+        READERS_BY_ID.rows_under(snapshot, &[id.into()]).into_iter().map(Self::from_row).collect()
+    }
+
+    pub fn of_relation(relation: Oid, snapshot: &Snapshot) -> Vec<Self> {
+        READERS.rows_under(snapshot, &[oid_value(relation)]).into_iter().map(Self::from_row).collect()
+    }
+
+    fn key(&self) -> [Value<'static>; 4] {
+        [oid_value(self.relation), self.id.into(), oid_value(self.source.0), self.source.1.into()]
+    }
+
+    pub fn store(&self) {
+        let attributes: Vec<u8> = self.attributes.iter().flatten().flat_map(|number| number.to_le_bytes()).collect();
+        READERS.put(4, &[&self.key()[..], &[attributes.into(), self.witness.into()]].concat());
+    }
+
+    pub fn delete(&self) {
+        READERS.delete(&self.key());
+    }
+}

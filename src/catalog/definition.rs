@@ -1,0 +1,142 @@
+//! What a user asked for.
+
+use super::table::{self, Table, oid_value, word};
+use crate::batch::{Row, Value};
+use crate::error::{Error, SqlState};
+use crate::pg::{IndexScan, Oid, Snapshot, lock, relation, text};
+use std::collections::BTreeMap;
+
+pub(super) const DEFINITIONS: Table = Table("definitions", "definitions_pkey");
+const BY_RESULT: Table = Table("definitions", "definitions_result");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Auto,
+    Differential,
+    Full,
+    Immediate,
+}
+
+impl Mode {
+    pub const NAMES: [(&str, Self); 4] = [
+        ("AUTO", Self::Auto),
+        ("DIFFERENTIAL", Self::Differential),
+        ("FULL", Self::Full),
+        ("IMMEDIATE", Self::Immediate),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub id: i64,
+    /// The stream table itself.
+    pub result: Oid,
+    /// Holds the query.
+    pub view: Oid,
+    pub query: String,
+    /// `None` in IMMEDIATE mode.
+    pub schedule: Option<String>,
+    pub mode: Mode,
+    pub is_suspended: bool,
+    /// It is refreshed together with the rest of its diamond.
+    pub is_atomic: bool,
+    pub settings: BTreeMap<String, String>,
+}
+
+impl Definition {
+    fn from_row(row: Row) -> Self {
+        let text = |column: usize| text::of(&row[column]).unwrap_or_default();
+        Self {
+            id: word(&row[0]),
+            result: word(&row[1]) as Oid,
+            view: word(&row[2]) as Oid,
+            query: text(3),
+            schedule: text::of(&row[4]),
+            mode: Mode::NAMES.iter().find(|(name, _)| *name == text(5)).map_or(Mode::Auto, |(_, mode)| *mode),
+            is_suspended: text(6) == "SUSPENDED",
+            is_atomic: text(7) == "atomic",
+            settings: serde_json::from_str(&text(8)).unwrap_or_default(),
+        }
+    }
+
+    pub fn next_id() -> i64 {
+        relation::next_value(table::find("ids"))
+    }
+
+    pub fn all() -> Vec<Self> {
+        DEFINITIONS.rows(&[]).into_iter().map(Self::from_row).filter(|own| relation::exists(own.result)).collect()
+    }
+
+    /// Whether the database has a stream table.
+    pub fn any() -> bool {
+        let (table, snapshot) = (DEFINITIONS.open(lock::Lock::AccessShare), Snapshot::latest());
+        let mut scan = IndexScan::new(&table, DEFINITIONS.index(), &snapshot);
+        scan.seek(&[]);
+        scan.forward().is_some()
+    }
+
+    pub fn find(id: i64) -> Option<Self> {
+        DEFINITIONS.rows(&[id.into()]).pop().map(Self::from_row)
+    }
+
+    pub fn get(id: i64) -> Self {
+        Self::find(id).unwrap_or_else(|| {
+            Error::new(SqlState::UNDEFINED_TABLE, format!("stream table {id} does not exist")).raise()
+        })
+    }
+
+    pub fn of_result(relation: Oid) -> Option<Self> {
+        BY_RESULT.rows(&[oid_value(relation)]).pop().map(Self::from_row)
+    }
+
+    /// Includes those whose table is being dropped.
+    pub fn of_any(relations: &[Oid]) -> Vec<Self> {
+        let all = DEFINITIONS.rows(&[]).into_iter().map(Self::from_row);
+        all.filter(|own| relations.contains(&own.result) || relations.contains(&own.view)).collect()
+    }
+
+    pub fn store(&self) {
+        let settings = serde_json::to_string(&self.settings).expect("strings can be written");
+        let row = [
+            self.id.into(),
+            oid_value(self.result),
+            oid_value(self.view),
+            text::value(&self.query),
+            self.schedule.as_deref().map_or(Value::Null, text::value),
+            text::value(self.mode.name()),
+            text::value(self.status()),
+            text::value(if self.is_atomic { "atomic" } else { "none" }),
+            text::value(&settings),
+        ];
+        relation::invalidate(self.result);
+        DEFINITIONS.put(1, &row);
+    }
+
+    /// Takes the lock that a refresh or a change of the definition holds until it commits. Those
+    /// who need several take them in the order of their ids, after their locks on tables.
+    pub fn lock(id: i64) {
+        lock::row(DEFINITIONS.oid(), id, true);
+    }
+
+    pub fn try_lock(id: i64) -> bool {
+        lock::row(DEFINITIONS.oid(), id, false)
+    }
+
+    pub fn status(&self) -> &'static str {
+        if self.is_suspended { "SUSPENDED" } else { "ACTIVE" }
+    }
+
+    /// Whether writers maintain it.
+    pub fn is_immediate(&self) -> bool {
+        self.mode == Mode::Immediate && !self.is_suspended
+    }
+
+    /// Qualified, and quoted where it has to be.
+    pub fn name(&self) -> String {
+        relation::name(self.result)
+    }
+}

@@ -1,0 +1,71 @@
+//! Our catalog: definitions, what was built from them, frontiers and history.
+//!
+//! It is read as it is now, whatever the isolation level, and without checking any rights.
+
+mod build;
+mod definition;
+mod frontier;
+pub mod history;
+mod table;
+
+pub use build::{Build, Reader, dependents, set_dependencies};
+pub use definition::{Definition, Mode};
+pub use frontier::{Frontier, Histogram, Position, Statistics};
+pub use history::{Action, Counts, Failures, record_failure};
+pub use table::{Table, oid_value};
+
+use crate::dvm::sql::INTERNAL;
+use crate::error::{Error, SqlState};
+use crate::pg::{Local, relation, session, spi, text};
+
+/// Whether the extension is installed in this database.
+pub fn exists() -> bool {
+    relation::find(INTERNAL, "definitions").is_some()
+}
+
+static IS_MAINTAINING: Local<bool> = Local::new(false);
+
+/// Whether the DDL that is running is our own.
+pub fn is_maintaining() -> bool {
+    IS_MAINTAINING.get()
+}
+
+/// Runs DDL of ours as the current role.
+pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
+    IS_MAINTAINING.during(true, || session::with_settings([("client_min_messages", "warning")], work))
+}
+
+/// Runs DDL of ours as the extension's owner. `work` must evaluate nothing that a user wrote.
+pub fn maintain<T>(work: impl FnOnce() -> T) -> T {
+    let owner = relation::owner(definition::DEFINITIONS.oid()).expect("the catalog has an owner");
+    session::as_role(owner, || quietly(work))
+}
+
+/// Fails if the installed SQL objects are not those that this library expects.
+pub fn check_version() {
+    let library = env!("CARGO_PKG_VERSION");
+    let rows =
+        session::with_safe_path(|| spi::select("SELECT extversion FROM pg_extension WHERE extname = 'pg_trickle'"));
+    let installed = rows.first().and_then(|row| text::of(&row[0])).unwrap_or_default();
+    if installed != library {
+        let message = format!("the pg_trickle library is version {library}, but the extension is at {installed}");
+        let error = Error::new(SqlState::WRONG_STATE, message).detail("Changes are still being captured.");
+        error.hint("Run ALTER EXTENSION pg_trickle UPDATE.").raise();
+    }
+}
+
+/// Removes all rows about a stream table, except its readers.
+pub fn forget(id: i64) {
+    crate::pg::lock::row(history::HISTORY.oid(), id, true);
+    for table in [
+        definition::DEFINITIONS,
+        build::BUILDS,
+        build::DEPENDENCIES_BY_ID,
+        frontier::FRONTIERS,
+        history::FAILURES,
+        history::HISTORY,
+    ] {
+        table.delete(&[id.into()]);
+    }
+    frontier::SENTINELS.delete(&[id.into()]);
+}

@@ -1,0 +1,95 @@
+//! Reads and writes one of our tables through one of its indexes.
+
+use crate::batch::{Row, Value};
+use crate::dvm::sql::INTERNAL;
+use crate::error::{Error, SqlState};
+use crate::pg::lock::Lock;
+use crate::pg::{IndexScan, Key, Oid, Relation, Snapshot, Test, Tuple, Writer, relation, transaction};
+
+/// The names of a table and of an index on it.
+#[derive(Clone, Copy)]
+pub struct Table(pub &'static str, pub &'static str);
+
+pub fn oid_value(oid: Oid) -> Value<'static> {
+    Value::Word((oid as i32).into())
+}
+
+/// The word of a column that is not NULL.
+pub(super) fn word(value: &Value) -> i64 {
+    value.word().unwrap_or_default()
+}
+
+pub(super) fn find(name: &str) -> Oid {
+    let missing = || Error::new(SqlState::UNDEFINED_TABLE, format!("relation {INTERNAL}.{name} does not exist"));
+    relation::find(INTERNAL, name).unwrap_or_else(|| missing().hint("Run CREATE EXTENSION pg_trickle.").raise())
+}
+
+impl Table {
+    pub fn oid(self) -> Oid {
+        find(self.0)
+    }
+
+    pub fn index(self) -> Oid {
+        find(self.1)
+    }
+
+    pub fn open(self, lock: Lock) -> Relation {
+        Relation::open(self.oid(), lock)
+    }
+
+    /// Visits the rows whose index entries start with `key`, in the index's order.
+    pub fn visit(self, table: &Relation, snapshot: &Snapshot, key: &[Value], mut visit: impl FnMut(Tuple)) {
+        let keys: Vec<Key> =
+            key.iter().enumerate().map(|(column, value)| (column, Test::Equal, value.borrowed())).collect();
+        let mut scan = IndexScan::new(table, self.index(), snapshot);
+        scan.seek(&keys);
+        while let Some(tuple) = scan.forward() {
+            visit(tuple);
+        }
+    }
+
+    pub fn rows_under(self, snapshot: &Snapshot, key: &[Value]) -> Vec<Row> {
+        let mut rows = Vec::new();
+        self.visit(&self.open(Lock::AccessShare), snapshot, key, |tuple| rows.push(tuple.row()));
+        rows
+    }
+
+    pub fn rows(self, key: &[Value]) -> Vec<Row> {
+        self.rows_under(&Snapshot::latest(), key)
+    }
+
+    pub fn insert(self, row: &[Value]) {
+        Writer::new(&self.open(Lock::RowExclusive), &Snapshot::latest()).insert(row);
+        transaction::next_command();
+    }
+
+    /// Inserts the row, or replaces the one that has the same first `key` columns. The caller
+    /// holds a lock that keeps others from doing the same.
+    pub fn put(self, key: usize, row: &[Value]) {
+        let (table, snapshot, mut old) = (self.open(Lock::RowExclusive), Snapshot::latest(), None);
+        self.visit(&table, &snapshot, &row[..key], |tuple| old = Some(tuple.address()));
+        match old {
+            Some(address) => Writer::new(&table, &snapshot).update(address, row),
+            None => Writer::new(&table, &snapshot).insert(row),
+        }
+        transaction::next_command();
+    }
+
+    pub fn delete(self, key: &[Value]) {
+        self.delete_where(key, |_| true);
+    }
+
+    /// Returns how many went.
+    pub fn delete_where(self, key: &[Value], mut goes: impl FnMut(Tuple) -> bool) -> u64 {
+        let (table, snapshot, mut count) = (self.open(Lock::RowExclusive), Snapshot::latest(), 0);
+        let mut writer = Writer::new(&table, &snapshot);
+        self.visit(&table, &snapshot, key, |tuple| {
+            if goes(tuple) {
+                writer.delete(tuple.address());
+                count += 1;
+            }
+        });
+        transaction::next_command();
+        count
+    }
+}

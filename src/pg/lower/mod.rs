@@ -1,0 +1,98 @@
+//! Lowers an analysed query into an OpTree.
+//!
+//! An expression is first *bound*: copied, with each reference to a table, subquery, aggregate or
+//! window function replaced by a placeholder `Var` whose `varno` is a column's id. The server's
+//! deparser then prints it.
+//!
+//! # Safety
+//! Every unsafe function here takes valid nodes of the query being lowered, or made for it.
+
+#![allow(unsafe_op_in_unsafe_fn)]
+
+mod aggregate;
+mod expression;
+mod from;
+mod kernel;
+mod predicate;
+mod recursive;
+mod select;
+mod sublink;
+mod window;
+
+use super::survey::{Expanded, Obstacle};
+use crate::dvm::expr::{Column, SortKey, Type};
+use crate::dvm::tree::{NodeId, OpTree, Table};
+use pgrx::pg_sys::{Node, Query};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+/// Grouping sets and CTEs can multiply a query's operators. Past this, it is recomputed.
+const MAX_OPERATORS: usize = 20_000;
+
+type Lowered<T> = Result<T, Obstacle>;
+
+fn no_rule<T>(what: &str) -> Lowered<T> {
+    Err(Obstacle::NoRule(what.into()))
+}
+
+/// The rows of a query.
+#[derive(Clone)]
+struct Output {
+    node: NodeId,
+    columns: Vec<Column>,
+    /// Its ORDER BY, which a reader that has none of its own goes by.
+    order: Vec<SortKey>,
+}
+
+/// What the `Var`s of one query mean.
+struct Scope {
+    query: *mut Query,
+    /// By range table index and attribute number.
+    columns: HashMap<(i32, i16), Column>,
+    /// The aggregates and GROUPING calls, once the rows are grouped.
+    aggregates: Vec<(*mut Node, Column)>,
+    /// The CTEs that have been lowered, by name.
+    ctes: HashMap<String, Output>,
+    /// The order of the only item of FROM.
+    order: Vec<SortKey>,
+}
+
+struct Lowering {
+    tree: OpTree,
+    /// The innermost last.
+    scopes: Vec<Scope>,
+    /// Nodes that an operator below has computed, and that are bound to its column.
+    computed: HashMap<*mut Node, Column>,
+    placeholders: HashMap<u32, Column>,
+    types: HashMap<(u32, i32, u32), Rc<Type>>,
+    tables: HashMap<(u32, bool), Rc<Table>>,
+}
+
+/// The tree, its root and the query's columns. Constants are printed under the current settings.
+pub fn lower(query: Expanded) -> Result<(OpTree, NodeId, Vec<Column>), Obstacle> {
+    let mut lowering = Lowering {
+        tree: OpTree::new(super::builtins()),
+        scopes: Vec::new(),
+        computed: HashMap::new(),
+        placeholders: HashMap::new(),
+        types: HashMap::new(),
+        tables: HashMap::new(),
+    };
+    // SAFETY: the query is valid, and our own copy.
+    let output = unsafe { lowering.query(query.0)? };
+    Ok((lowering.tree, output.node, output.columns))
+}
+
+impl Lowering {
+    fn scope(&mut self) -> &mut Scope {
+        self.scopes.last_mut().expect("a query is being lowered")
+    }
+
+    /// Runs `work` as from the query that is so many levels up.
+    fn levels_up<T>(&mut self, levels: u32, work: impl FnOnce(&mut Self) -> T) -> T {
+        let inner = self.scopes.split_off(self.scopes.len() - levels as usize);
+        let result = work(self);
+        self.scopes.extend(inner);
+        result
+    }
+}

@@ -1,0 +1,102 @@
+//! All use of `pg_sys`, and all differences between server versions, behind safe types.
+//!
+//! A backend has one thread, and everything here but `init` runs inside a transaction on it.
+//! A server error unwinds through Rust as a panic. Destructors then release nothing, and leave
+//! that to the abort of the transaction; so a value that was made inside a subtransaction must
+//! not outlive it.
+
+pub mod call;
+mod datum;
+mod error;
+pub mod explain;
+mod ffi;
+mod file;
+mod hash;
+pub mod hooks;
+mod local;
+pub mod lock;
+pub mod lower;
+mod node;
+pub mod parallel;
+pub mod query;
+pub mod relation;
+mod routines;
+mod scan;
+pub mod session;
+pub mod setting;
+mod snapshot;
+pub mod spi;
+pub mod substitute;
+pub mod survey;
+pub mod text;
+pub mod transaction;
+mod transient;
+pub mod trigger;
+mod types;
+mod volatility;
+mod writer;
+
+pub use error::{boundary, catch, check_for_interrupts, check_stack_depth, notice, warning};
+pub use file::TempFile;
+pub use hash::KeyHasher;
+pub use local::Local;
+pub use relation::Relation;
+pub use routines::{comparator, divide, in_range};
+pub use scan::{Address, Direction, IndexScan, Key, Test, Tuple, address_of, tid};
+pub use snapshot::Snapshot;
+pub use transaction::subtransaction;
+pub use transient::{ColumnType, Transient};
+pub use types::{builtins, may_run_user_code, type_of};
+pub use writer::Writer;
+
+pgrx::pg_module_magic!();
+
+/// The server's identifier of a relation, role or other object.
+pub type Oid = u32;
+
+/// Microseconds since 2000, as in `timestamptz`.
+pub type Timestamp = i64;
+
+pub const MAJOR_VERSION: u32 = pgrx::pg_sys::PG_MAJORVERSION_NUM;
+
+pub fn now() -> Timestamp {
+    // SAFETY: it only reads the clock.
+    unsafe { pgrx::pg_sys::GetCurrentTimestamp() }
+}
+
+/// Whether PostgreSQL itself defines the object.
+fn is_builtin(oid: pgrx::pg_sys::Oid) -> bool {
+    oid.to_u32() < pgrx::pg_sys::FirstNormalObjectId
+}
+
+/// Whether a destructor may call the server.
+fn may_release() -> bool {
+    !std::thread::panicking()
+}
+
+/// Allocates in memory that lasts as long as the current subtransaction.
+fn in_transaction_memory<T>(allocate: impl FnOnce() -> T) -> T {
+    use pgrx::pg_sys::{CurTransactionContext, MemoryContextSwitchTo};
+    // SAFETY: both contexts outlive the call. After an error, whoever catches it sets the context.
+    unsafe {
+        let before = MemoryContextSwitchTo(CurTransactionContext);
+        let result = allocate();
+        MemoryContextSwitchTo(before);
+        result
+    }
+}
+
+/// Runs `work`, then frees what it had the server allocate.
+pub fn with_scratch_memory<T>(work: impl FnOnce() -> T) -> T {
+    use pgrx::pg_sys::*;
+    // SAFETY: no safe type holds memory of the current context. After an error, the context goes
+    // with its parent.
+    unsafe {
+        let scratch = AllocSetContextCreateInternal(CurTransactionContext, c"pg_trickle".as_ptr(), 0, 8 << 10, 8 << 20);
+        let before = MemoryContextSwitchTo(scratch);
+        let result = work();
+        MemoryContextSwitchTo(before);
+        MemoryContextDelete(scratch);
+        result
+    }
+}

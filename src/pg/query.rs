@@ -1,0 +1,158 @@
+//! Parses the names and queries that users give, and stores a query as a view.
+
+use super::{Oid, ffi, node, text, type_of};
+use crate::dvm::expr::Type;
+use crate::error::{Error, OrRaise, SqlState};
+use pgrx::pg_sys::{self, NodeTag};
+use std::ptr::null_mut;
+use std::rc::Rc;
+
+unsafe fn range_var(name: &str) -> *mut pg_sys::RangeVar {
+    let name = super::datum::Layout::Varlena.allocate(&text::value(name));
+    // SAFETY: the datum is text.
+    unsafe { pg_sys::makeRangeVarFromNameList(pg_sys::textToQualifiedNameList(name.cast_mut_ptr())) }
+}
+
+/// The relation that a name in SQL means under the current search path. Takes no lock.
+pub fn resolve(name: &str) -> Option<Oid> {
+    // SAFETY: the name is a RangeVar.
+    let oid = unsafe {
+        pg_sys::RangeVarGetRelidExtended(range_var(name), 0, pg_sys::RVROption::RVR_MISSING_OK, None, null_mut())
+    };
+    (oid != pg_sys::InvalidOid).then(|| oid.to_u32())
+}
+
+/// The schema and name that CREATE TABLE would give a new table. `None` if it would be temporary.
+pub fn place_of_new(name: &str) -> Option<(String, String)> {
+    // SAFETY: the name is a RangeVar, and the schema exists.
+    unsafe {
+        let name = range_var(name);
+        let schema = pg_sys::RangeVarGetCreationNamespace(name);
+        (!pg_sys::isAnyTempNamespace(schema))
+            .then(|| (text::string(pg_sys::get_namespace_name(schema)), text::string((*name).relname)))
+    }
+}
+
+/// A name that no relation in the schema has, made from `wanted` and cut to length.
+pub fn unused_name(schema: &str, wanted: &str, label: &str) -> String {
+    // SAFETY: the names are NUL-terminated.
+    unsafe {
+        let schema = pg_sys::get_namespace_oid(text::allocate(schema), false);
+        text::string(pg_sys::ChooseRelationName(
+            text::allocate(wanted),
+            std::ptr::null(),
+            text::allocate(label),
+            schema,
+            false,
+        ))
+    }
+}
+
+/// One SELECT, analysed under the current role and search path.
+pub struct Analysed<'a>(&'a mut pg_sys::Query);
+
+/// The query lives in the server's memory, and so only while `work` runs.
+pub fn analyse<T>(sql: &str, work: impl FnOnce(Analysed) -> T) -> T {
+    let refuse = |state, message: &str, hint: &str| -> ! { Error::new(state, message).hint(hint).raise() };
+    let with_hint = |error: Error| Error {
+        hint: error.hint.clone().or(Some("Check that the query runs by itself.".into())),
+        ..error
+    };
+    // SAFETY: each node is what the parser says it is.
+    super::with_scratch_memory(|| unsafe {
+        let source = text::allocate(sql);
+        let statements = super::catch(|| node::items::<pg_sys::RawStmt>(pg_sys::pg_parse_query(source)))
+            .map_err(with_hint)
+            .or_raise();
+        let one_select = "Give exactly one SELECT, VALUES or TABLE statement.";
+        let statement = match statements[..] {
+            [statement] if node::tag((*statement).stmt) == NodeTag::T_SelectStmt => statement,
+            [] => refuse(SqlState::SYNTAX_ERROR, "the query of a stream table cannot be empty", one_select),
+            [_] => refuse(SqlState::FEATURE_NOT_SUPPORTED, "the query of a stream table must be a SELECT", one_select),
+            _ => refuse(SqlState::SYNTAX_ERROR, "the query of a stream table cannot be several statements", one_select),
+        };
+        let query = super::catch(|| {
+            &mut *pg_sys::parse_analyze_fixedparams(statement, source, std::ptr::null(), 0, null_mut())
+        });
+        let query = query.map_err(with_hint).or_raise();
+        let unsupported = SqlState::FEATURE_NOT_SUPPORTED;
+        if query.commandType != pg_sys::CmdType::CMD_SELECT {
+            refuse(unsupported, "the query of a stream table cannot use SELECT INTO", "Remove the INTO clause.");
+        }
+        if query.hasModifyingCTE {
+            refuse(
+                unsupported,
+                "the query of a stream table cannot have a data-modifying CTE",
+                "Read the table that it modifies instead.",
+            );
+        }
+        if pg_sys::isQueryUsingTempRelation(query) {
+            refuse(
+                unsupported,
+                "the query of a stream table cannot read a temporary table",
+                "Use a permanent or unlogged table.",
+            );
+        }
+        // Row locks do not change a query's rows, and a refresh must not block writers.
+        for query in node::queries(std::ptr::from_mut(query).cast()) {
+            ((*query).rowMarks, (*query).hasForUpdate) = (null_mut(), false);
+            for entry in
+                node::range_table(query).into_iter().filter(|entry| entry.rtekind == pg_sys::RTEKind::RTE_RELATION)
+            {
+                entry.rellockmode = pg_sys::AccessShareLock as i32;
+                node::permissions(query, entry).requiredPerms = pg_sys::ACL_SELECT as _;
+            }
+        }
+        work(Analysed(query))
+    })
+}
+
+impl Analysed<'_> {
+    pub fn columns(&self) -> Vec<(String, Rc<Type>)> {
+        // SAFETY: a target list holds target entries.
+        unsafe {
+            let column = |target: &mut pg_sys::TargetEntry| {
+                let expr = target.expr.cast();
+                (
+                    text::string(target.resname),
+                    type_of(
+                        pg_sys::exprType(expr).to_u32(),
+                        pg_sys::exprTypmod(expr),
+                        pg_sys::exprCollation(expr).to_u32(),
+                    ),
+                )
+            };
+            node::each::<pg_sys::TargetEntry>(self.0.targetList)
+                .into_iter()
+                .filter(|target| !target.resjunk)
+                .map(column)
+                .collect()
+        }
+    }
+
+    /// Makes a `security_invoker` view, owned by the current role. Unlike CREATE VIEW this does
+    /// not parse the query again, which could run its author's functions as that role.
+    pub fn store(self, schema: &str, name: &str) -> Oid {
+        // SAFETY: this is what CREATE VIEW does after analysis.
+        unsafe {
+            let column = |(name, ty): &(String, Rc<Type>)| {
+                pg_sys::makeColumnDef(text::allocate(name), ty.oid.into(), ty.modifier, ty.collation.into())
+            };
+            let statement = node::make::<pg_sys::CreateStmt>(NodeTag::T_CreateStmt);
+            statement.relation = pg_sys::makeRangeVar(text::allocate(schema), text::allocate(name), -1);
+            statement.tableElts = node::list(self.columns().iter().map(column));
+            statement.options = node::list([pg_sys::makeDefElem(text::allocate("security_invoker"), null_mut(), -1)]);
+            let view = pg_sys::DefineRelation(
+                statement,
+                pg_sys::RELKIND_VIEW as _,
+                pg_sys::InvalidOid,
+                null_mut(),
+                std::ptr::null(),
+            );
+            pg_sys::CommandCounterIncrement();
+            ffi::StoreViewQuery(view.objectId, self.0, false);
+            pg_sys::CommandCounterIncrement();
+            view.objectId.to_u32()
+        }
+    }
+}

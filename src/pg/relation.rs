@@ -1,0 +1,275 @@
+//! Tables and views, and what the system catalogs say of them.
+
+use super::datum::Layout;
+use super::lock::Lock;
+use super::{Oid, ffi, may_release, node, text, type_of};
+use crate::dvm::expr::Type;
+use pgrx::pg_sys;
+use std::rc::Rc;
+
+/// A column that has not been dropped.
+#[derive(Clone, Debug)]
+pub struct Attribute {
+    pub number: i16,
+    pub name: String,
+    type_oid: Oid,
+    modifier: i32,
+    collation: Oid,
+    /// It is generated when it is read, and not stored.
+    pub is_virtual: bool,
+}
+
+impl Attribute {
+    pub fn ty(&self) -> Rc<Type> {
+        type_of(self.type_oid, self.modifier, self.collation)
+    }
+}
+
+pub struct Index {
+    pub oid: Oid,
+    /// The attribute of each key, or zero for an expression.
+    pub keys: Vec<i16>,
+    pub is_btree: bool,
+    pub is_primary: bool,
+    /// It is unique or an exclusion constraint.
+    pub constrains: bool,
+    /// It is valid and covers every row.
+    pub is_complete: bool,
+}
+
+/// An open relation. Its lock is kept until the transaction ends.
+pub struct Relation {
+    pub(super) raw: pg_sys::Relation,
+    pub(super) layouts: Vec<Layout>,
+    /// The position of each column that has not been dropped.
+    pub(super) live: Vec<usize>,
+}
+
+impl Relation {
+    pub fn try_open(oid: Oid, lock: Lock) -> Option<Self> {
+        // SAFETY: the relation and its descriptor stay valid until it is closed.
+        unsafe {
+            let raw = pg_sys::try_relation_open(oid.into(), lock as i32).as_mut()?;
+            let desc = pgrx::PgTupleDesc::from_pg_unchecked(raw.rd_att);
+            let live = desc.iter().enumerate().filter(|(_, own)| !own.attisdropped).map(|(position, _)| position);
+            Some(Self { layouts: Layout::all(raw.rd_att), live: live.collect(), raw })
+        }
+    }
+
+    pub fn open(oid: Oid, lock: Lock) -> Self {
+        Self::try_open(oid, lock).unwrap_or_else(|| {
+            crate::error::Error::new(crate::error::SqlState::UNDEFINED_TABLE, format!("relation {oid} does not exist"))
+                .raise()
+        })
+    }
+
+    pub(super) fn class(&self) -> &pg_sys::FormData_pg_class {
+        // SAFETY: the relation is open.
+        unsafe { &*(*self.raw).rd_rel }
+    }
+
+    pub fn oid(&self) -> Oid {
+        self.class().oid.to_u32()
+    }
+
+    pub fn owner(&self) -> Oid {
+        self.class().relowner.to_u32()
+    }
+
+    pub fn is_unlogged(&self) -> bool {
+        self.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_UNLOGGED
+    }
+
+    pub fn pages(&self) -> u32 {
+        // SAFETY: the relation is open, and callers ask only of tables that have storage.
+        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.raw, pg_sys::ForkNumber::MAIN_FORKNUM) }
+    }
+
+    /// The planner's estimate.
+    pub fn rows(&self) -> f64 {
+        let (mut pages, mut rows, mut visible) = (0, 0.0, 0.0);
+        // SAFETY: the relation is open.
+        unsafe {
+            pg_sys::estimate_rel_size(self.raw, std::ptr::null_mut(), &raw mut pages, &raw mut rows, &raw mut visible)
+        };
+        rows
+    }
+
+    pub fn attributes(&self) -> Vec<Attribute> {
+        // SAFETY: the relation is open, and a name is NUL-terminated.
+        unsafe {
+            let desc = pgrx::PgTupleDesc::from_pg_unchecked((*self.raw).rd_att);
+            let attribute = |own: &pg_sys::FormData_pg_attribute| Attribute {
+                number: own.attnum,
+                name: text::string(own.attname.data.as_ptr()),
+                type_oid: own.atttypid.to_u32(),
+                modifier: own.atttypmod,
+                collation: own.attcollation.to_u32(),
+                is_virtual: own.attgenerated as u8 == b'v',
+            };
+            desc.iter().filter(|own| !own.attisdropped).map(attribute).collect()
+        }
+    }
+
+    pub fn indexes(&self) -> Vec<Index> {
+        // SAFETY: the relation is open, and each catalog row is read before it is released.
+        unsafe {
+            let index = |oid: pg_sys::Oid| {
+                let row =
+                    pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::INDEXRELID as i32, oid.into()).as_mut()?;
+                let form = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(row);
+                let is_partial =
+                    !pg_sys::heap_attisnull(row, pg_sys::Anum_pg_index_indpred as i32, std::ptr::null_mut());
+                let index = Index {
+                    oid: oid.to_u32(),
+                    keys: form.indkey.values.as_slice(form.indnkeyatts as usize).to_vec(),
+                    is_btree: with_class(oid.to_u32(), |class| class.relam) == Some(pg_sys::BTREE_AM_OID),
+                    is_primary: form.indisprimary,
+                    constrains: form.indisunique || form.indisexclusion,
+                    is_complete: form.indisvalid && !is_partial,
+                };
+                pg_sys::ReleaseSysCache(row);
+                Some(index)
+            };
+            node::oids(pg_sys::RelationGetIndexList(self.raw)).into_iter().filter_map(index).collect()
+        }
+    }
+
+    /// Whether a statement of this backend has written rows whose AFTER triggers are yet to fire.
+    /// Deferred triggers do not count, once their statement is over.
+    pub fn is_being_written(oid: Oid) -> bool {
+        // SAFETY: the relation is open while its count is read.
+        unsafe {
+            let is_in_use = || {
+                let relation = Self::open(oid, Lock::AccessShare);
+                (*relation.raw).rd_refcnt > 1
+            };
+            pg_sys::AfterTriggerPendingOnRel(oid.into()) && (is_in_use() || super::trigger::depth() > 0)
+        }
+    }
+
+    pub fn has_storage(&self) -> bool {
+        self.class().relkind as u8 == pg_sys::RELKIND_RELATION
+    }
+}
+
+impl Drop for Relation {
+    fn drop(&mut self) {
+        if may_release() {
+            // SAFETY: it is open.
+            unsafe { pg_sys::relation_close(self.raw, pg_sys::NoLock as i32) }
+        }
+    }
+}
+
+pub fn find(schema: &str, name: &str) -> Option<Oid> {
+    // SAFETY: lookups in the catalog cache, by NUL-terminated names.
+    let oid = unsafe {
+        pg_sys::get_relname_relid(text::allocate(name), pg_sys::get_namespace_oid(text::allocate(schema), true))
+    };
+    (oid != pg_sys::InvalidOid).then(|| oid.to_u32())
+}
+
+/// The relation's schema and name, unquoted.
+pub fn names(oid: Oid) -> Option<(String, String)> {
+    // SAFETY: lookups in the catalog cache, which give null or a NUL-terminated name.
+    unsafe {
+        let name = text::optional(pg_sys::get_rel_name(oid.into()))?;
+        Some((text::optional(pg_sys::get_namespace_name(pg_sys::get_rel_namespace(oid.into())))?, name))
+    }
+}
+
+/// The relation's name as SQL, with its schema.
+pub fn name(oid: Oid) -> String {
+    names(oid)
+        .map_or_else(|| oid.to_string(), |(schema, name)| format!("{}.{}", text::quoted(&schema), text::quoted(&name)))
+}
+
+/// `relkind`, or zero if there is no such relation.
+pub fn kind(oid: Oid) -> u8 {
+    // SAFETY: a lookup in the catalog cache.
+    unsafe { pg_sys::get_rel_relkind(oid.into()) as u8 }
+}
+
+pub fn exists(oid: Oid) -> bool {
+    kind(oid) != 0
+}
+
+/// Takes no lock.
+pub fn owner(oid: Oid) -> Option<Oid> {
+    with_class(oid, |class| class.relowner.to_u32())
+}
+
+fn with_class<T>(oid: Oid, read: fn(&pg_sys::FormData_pg_class) -> T) -> Option<T> {
+    // SAFETY: the catalog row is read before it is released.
+    unsafe {
+        let row = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::RELOID as i32, pg_sys::Oid::from(oid).into())
+            .as_mut()?;
+        let value = read(&*pg_sys::heap_tuple_get_struct(row));
+        pg_sys::ReleaseSysCache(row);
+        Some(value)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Privilege {
+    Select = pg_sys::ACL_SELECT as isize,
+    Trigger = pg_sys::ACL_TRIGGER as isize,
+}
+
+pub fn allows(oid: Oid, role: Oid, privilege: Privilege) -> bool {
+    // SAFETY: lookups in the catalog cache.
+    unsafe { pg_sys::pg_class_aclcheck(oid.into(), role.into(), privilege as _) == pg_sys::AclResult::ACLCHECK_OK }
+}
+
+/// The relation with its partitions or children, at any depth, each locked. Temporary children
+/// belong to one session, and are left out.
+pub fn family(oid: Oid, lock: Lock) -> Vec<Oid> {
+    super::lock::relation(oid, lock);
+    // SAFETY: it returns a list of the OIDs of relations that exist.
+    unsafe {
+        let all = node::oids(ffi::find_all_inheritors(oid.into(), lock as i32, std::ptr::null_mut())).into_iter();
+        all.filter(|own| pg_sys::get_rel_persistence(*own) as u8 != pg_sys::RELPERSISTENCE_TEMP)
+            .map(|own| own.to_u32())
+            .collect()
+    }
+}
+
+/// Has every backend forget what it has cached of the relation, once this command is visible to it.
+pub fn invalidate(oid: Oid) {
+    if exists(oid) {
+        // SAFETY: the relation exists.
+        unsafe { pg_sys::CacheInvalidateRelcacheByRelid(oid.into()) }
+    }
+}
+
+pub fn next_value(sequence: Oid) -> i64 {
+    // SAFETY: it checks that the relation is a sequence.
+    unsafe { ffi::nextval_internal(sequence.into(), false) }
+}
+
+/// Makes `part` go whenever `whole` does, and the other way round under CASCADE.
+pub fn make_part_of(part: Oid, whole: Oid) {
+    let address =
+        |oid: Oid| pg_sys::ObjectAddress { classId: pg_sys::RelationRelationId, objectId: oid.into(), objectSubId: 0 };
+    let internal = pg_sys::DependencyType::DEPENDENCY_INTERNAL;
+    separate(part);
+    // SAFETY: both relations exist.
+    unsafe { pg_sys::recordDependencyOn(&address(part), &address(whole), internal) };
+    super::transaction::next_command();
+}
+
+/// Undoes `make_part_of`.
+pub fn separate(part: Oid) {
+    let class = pg_sys::RelationRelationId;
+    // SAFETY: it deletes rows of pg_depend.
+    unsafe {
+        pg_sys::deleteDependencyRecordsForClass(
+            class,
+            part.into(),
+            class,
+            pg_sys::DependencyType::DEPENDENCY_INTERNAL as _,
+        )
+    };
+    super::transaction::next_command();
+}

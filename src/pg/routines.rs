@@ -1,0 +1,64 @@
+//! The server's own comparisons and arithmetic, over values.
+
+use super::datum::{Holder, Layout};
+use super::types;
+use crate::batch::Value;
+use crate::dvm::expr::{Family, Type};
+use crate::dvm::operators::window::RangeTest;
+use crate::dvm::operators::{Comparator, InRange};
+use pgrx::pg_sys;
+use std::cell::RefCell;
+use std::rc::Rc;
+
+/// The order of the type's default B-tree operator class.
+pub fn comparator(ty: &Type) -> Comparator {
+    if matches!(ty.family, Family::Integer | Family::Ordinal) {
+        return Rc::new(|a, b| a.word().cmp(&b.word()));
+    }
+    assert!(ty.sortable, "type {} has no order", ty.sql);
+    let function = &raw mut types::cache_entry(ty.oid.into()).cmp_proc_finfo;
+    let (layout, collation, holders) = (Layout::of(ty), ty.collation.into(), RefCell::<[Holder; 2]>::default());
+    Rc::new(move |a, b| {
+        if a == b {
+            return std::cmp::Ordering::Equal;
+        }
+        let [left, right] = &mut *holders.borrow_mut();
+        // SAFETY: both datums have the function's type.
+        let order =
+            unsafe { pg_sys::FunctionCall2Coll(function, collation, left.hold(layout, a), right.hold(layout, b)) };
+        (order.value() as i32).cmp(&0)
+    })
+}
+
+/// Divides numerics, in their stored form.
+pub fn divide(dividend: &[u8], divisor: &[u8]) -> Vec<u8> {
+    let mut holders = <[Holder; 2]>::default();
+    let [left, right] = &mut holders;
+    let operands = [left.hold(Layout::Varlena, &dividend.into()), right.hold(Layout::Varlena, &divisor.into())];
+    // SAFETY: the function takes two numerics and allocates a third, which is copied before it is freed.
+    unsafe {
+        let quotient =
+            pgrx::direct_function_call_as_datum(pg_sys::numeric_div, &operands.map(Some)).expect("it is strict");
+        let bytes = Layout::Varlena.read(quotient, false).bytes().unwrap_or_default().to_vec();
+        pg_sys::pfree(quotient.cast_mut_ptr());
+        bytes
+    }
+}
+
+pub fn in_range(test: &RangeTest, key: &Type) -> InRange {
+    let (layouts, offset) = ([Layout::of(key), Layout::of(&test.ty)], test.offset.clone());
+    let mut function = pg_sys::FmgrInfo::default();
+    // SAFETY: it fills in the struct.
+    unsafe { pg_sys::fmgr_info(test.function.into(), &raw mut function) };
+    let (state, collation) = (RefCell::new((function, <[Holder; 3]>::default())), key.collation.into());
+    Rc::new(move |value: &Value, base: &Value, subtract: bool, less: bool| {
+        let (function, [first, second, third]) = &mut *state.borrow_mut();
+        let (value, base) = (first.hold(layouts[0], value), second.hold(layouts[0], base));
+        let offset = third.hold(layouts[1], &offset);
+        // SAFETY: the parser chose the function for these types.
+        let within = unsafe {
+            pg_sys::FunctionCall5Coll(function, collation, value, base, offset, subtract.into(), less.into())
+        };
+        within.value() as u8 != 0
+    })
+}

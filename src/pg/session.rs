@@ -1,0 +1,109 @@
+//! The current role and settings. An abort restores both.
+
+use super::{Oid, text};
+use pgrx::pg_sys::{self, GucAction, GucContext, GucSource};
+
+pub fn user() -> Oid {
+    // SAFETY: it reads a global.
+    unsafe { pg_sys::GetUserId().to_u32() }
+}
+
+/// Whether the current role has the rights of `role`.
+pub fn acts_as(role: Oid) -> bool {
+    // SAFETY: a lookup in the catalog cache.
+    unsafe { pg_sys::has_privs_of_role(pg_sys::GetUserId(), role.into()) }
+}
+
+pub fn is_monitor() -> bool {
+    acts_as(pg_sys::ROLE_PG_READ_ALL_STATS)
+}
+
+fn with_identity<T>(role: Oid, flags: u32, work: impl FnOnce() -> T) -> T {
+    let (mut user, mut context) = (pg_sys::InvalidOid, 0);
+    // SAFETY: it sets globals, and sets them back.
+    unsafe {
+        pg_sys::GetUserIdAndSecContext(&raw mut user, &raw mut context);
+        pg_sys::SetUserIdAndSecContext(role.into(), context | flags as i32);
+        let result = work();
+        pg_sys::SetUserIdAndSecContext(user, context);
+        result
+    }
+}
+
+/// Runs `work` as `role`, as a security-restricted operation with a safe search path. Settings
+/// that it changes are restored.
+pub fn as_role<T>(role: Oid, work: impl FnOnce() -> T) -> T {
+    with_identity(role, pg_sys::SECURITY_RESTRICTED_OPERATION, || with_safe_path(work))
+}
+
+/// Exempts a table's owner from FORCE ROW LEVEL SECURITY.
+pub fn without_forced_policies<T>(work: impl FnOnce() -> T) -> T {
+    with_identity(user(), pg_sys::SECURITY_NOFORCE_RLS, work)
+}
+
+pub fn with_safe_path<T>(work: impl FnOnce() -> T) -> T {
+    with_settings([("search_path", "pg_catalog, pg_temp")], work)
+}
+
+pub fn with_settings<'a, T>(settings: impl IntoIterator<Item = (&'a str, &'a str)>, work: impl FnOnce() -> T) -> T {
+    // SAFETY: the strings are NUL-terminated, and the level is left again.
+    unsafe {
+        let level = pg_sys::NewGUCNestLevel();
+        for (name, value) in settings.into_iter().filter(|(name, value)| setting(name) != *value) {
+            let (name, value) = (text::allocate(name), text::allocate(value));
+            let (context, source) = (GucContext::PGC_USERSET, GucSource::PGC_S_SESSION);
+            pg_sys::set_config_option(name, value, context, source, GucAction::GUC_ACTION_SAVE, true, 0, false);
+        }
+        let result = work();
+        pg_sys::AtEOXact_GUC(false, level);
+        result
+    }
+}
+
+pub fn setting(name: &str) -> String {
+    let name = std::ffi::CString::new(name).unwrap_or_default();
+    // SAFETY: both strings are NUL-terminated, and the result is copied at once.
+    unsafe { text::string(pg_sys::GetConfigOption(name.as_ptr(), true, false)) }
+}
+
+/// `work_mem`, in bytes, but enough to make progress with.
+pub fn work_memory() -> usize {
+    // SAFETY: it reads a global.
+    (unsafe { pg_sys::work_mem } as usize * 1024).max(1 << 20)
+}
+
+/// The shared buffers that this backend has found, and those that it has had to read.
+pub fn buffer_usage() -> [u64; 2] {
+    // SAFETY: it reads a global.
+    unsafe { [pg_sys::pgBufferUsage.shared_blks_hit as u64, pg_sys::pgBufferUsage.shared_blks_read as u64] }
+}
+
+/// Shows a table that is being filled in `pg_stat_progress_copy`.
+pub struct Progress(());
+
+impl Progress {
+    const TUPLES: i32 = 2;
+    const COMMAND: i32 = 4;
+    const COPY_FROM: i64 = 1;
+
+    pub fn start(relation: Oid) -> Self {
+        // SAFETY: these write the backend's own status entry.
+        unsafe {
+            pg_sys::pgstat_progress_start_command(pg_sys::ProgressCommandType::PROGRESS_COMMAND_COPY, relation.into());
+            pg_sys::pgstat_progress_update_param(Self::COMMAND, Self::COPY_FROM);
+        }
+        Self(())
+    }
+
+    pub fn report(&self, rows: u64) {
+        // SAFETY: as in `start`.
+        unsafe { pg_sys::pgstat_progress_update_param(Self::TUPLES, rows as i64) }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        // SAFETY: as in `start`. It raises no error.
+        unsafe { pg_sys::pgstat_progress_end_command() }
+    }
+}

@@ -1,0 +1,121 @@
+//! Settings that we define.
+
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
+use std::ffi::{CStr, CString};
+
+#[derive(Clone, Copy)]
+pub enum SetBy {
+    Reload,
+    User,
+}
+
+#[derive(Clone, Copy)]
+pub enum Unit {
+    None,
+    Megabytes,
+    Seconds,
+}
+
+impl SetBy {
+    fn context(self) -> GucContext {
+        match self {
+            Self::Reload => GucContext::Sighup,
+            Self::User => GucContext::Userset,
+        }
+    }
+}
+
+pub struct Switch(GucSetting<bool>);
+
+impl Switch {
+    pub const fn new(default: bool) -> Self {
+        Self(GucSetting::<bool>::new(default))
+    }
+
+    pub fn define(&'static self, name: &'static CStr, by: SetBy, description: &'static CStr) {
+        GucRegistry::define_bool_guc(name, description, c"", &self.0, by.context(), GucFlags::default());
+    }
+
+    pub fn get(&self) -> bool {
+        self.0.get()
+    }
+}
+
+pub struct Number(GucSetting<i32>);
+
+impl Number {
+    pub const fn new(default: i32) -> Self {
+        Self(GucSetting::<i32>::new(default))
+    }
+
+    pub fn define(
+        &'static self,
+        name: &'static CStr,
+        by: SetBy,
+        (least, most, unit): (i32, i32, Unit),
+        description: &'static CStr,
+    ) {
+        let flags = match unit {
+            Unit::None => GucFlags::default(),
+            Unit::Megabytes => GucFlags::UNIT_MB,
+            Unit::Seconds => GucFlags::UNIT_S,
+        };
+        GucRegistry::define_int_guc(name, description, c"", &self.0, least, most, by.context(), flags);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.get() as u64
+    }
+}
+
+/// A schedule that names a time: neither `calculated` nor anything invalid.
+pub struct ScheduleText(GucSetting<Option<CString>>);
+
+unsafe extern "C-unwind" fn is_schedule(
+    value: *mut *mut std::ffi::c_char,
+    _: *mut *mut std::ffi::c_void,
+    _: pgrx::pg_sys::GucSource::Type,
+) -> bool {
+    use crate::schedule::Schedule;
+    // SAFETY: the server passes a NUL-terminated string, and nothing here needs dropping.
+    unsafe {
+        super::boundary(|| {
+            Schedule::parse(&CStr::from_ptr(*value).to_string_lossy())
+                .is_ok_and(|own| !matches!(own, Schedule::Calculated))
+        })
+    }
+}
+
+impl ScheduleText {
+    pub const fn new(default: &'static CStr) -> Self {
+        Self(GucSetting::<Option<CString>>::new(Some(default)))
+    }
+
+    pub fn define(&'static self, name: &'static CStr, by: SetBy, description: &'static CStr) {
+        let (context, flags) = (by.context(), GucFlags::default());
+        // SAFETY: the hook has the server's signature, and lets no panic out.
+        unsafe {
+            GucRegistry::define_string_guc_with_hooks(
+                name,
+                description,
+                c"",
+                &self.0,
+                context,
+                flags,
+                Some(is_schedule),
+                None,
+                None,
+            )
+        }
+    }
+
+    pub fn get(&self) -> String {
+        self.0.get().map(|text| text.to_string_lossy().into_owned()).unwrap_or_default()
+    }
+}
+
+/// Makes a misspelt setting of ours an error.
+pub fn reserve(prefix: &'static CStr) {
+    // SAFETY: the string is NUL-terminated.
+    unsafe { pgrx::pg_sys::MarkGUCPrefixReserved(prefix.as_ptr()) }
+}

@@ -1,0 +1,73 @@
+//! The current transaction and its subtransactions.
+
+use super::{catch, text};
+use crate::error::Result;
+use pgrx::pg_sys;
+
+/// Runs `work`, and undoes it if it fails.
+pub fn subtransaction<T>(work: impl FnOnce() -> T) -> Result<T> {
+    nested(work, true)
+}
+
+/// Runs `work`, and undoes it.
+pub fn rolled_back<T>(work: impl FnOnce() -> T) -> Result<T> {
+    nested(work, false)
+}
+
+fn nested<T>(work: impl FnOnce() -> T, keep: bool) -> Result<T> {
+    // SAFETY: this is the sequence that PL/pgSQL uses for an exception block.
+    unsafe {
+        let (memory, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
+        pg_sys::BeginInternalSubTransaction(std::ptr::null());
+        let outcome = catch(work);
+        pg_sys::CurrentMemoryContext = memory;
+        if keep && outcome.is_ok() {
+            pg_sys::ReleaseCurrentSubTransaction();
+        } else {
+            pg_sys::RollbackAndReleaseCurrentSubTransaction();
+        }
+        (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (memory, owner);
+        outcome
+    }
+}
+
+/// The top-level transaction's id, with its epoch. Assigns one if there is none.
+pub fn xid() -> i64 {
+    // SAFETY: a transaction is open.
+    unsafe { pg_sys::GetTopFullTransactionId().value as i64 }
+}
+
+pub fn start() -> super::Timestamp {
+    // SAFETY: it reads a global.
+    unsafe { pg_sys::GetCurrentTransactionStartTimestamp() }
+}
+
+/// Numbers subtransactions in the order in which they begin.
+#[inline]
+pub fn subtransaction_id() -> u32 {
+    // SAFETY: it reads a global.
+    unsafe { pg_sys::GetCurrentSubTransactionId() }
+}
+
+/// Whether all statements share one snapshot, as under REPEATABLE READ.
+pub fn has_fixed_snapshot() -> bool {
+    // SAFETY: it reads a global.
+    unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 }
+}
+
+pub fn is_standby() -> bool {
+    // SAFETY: it reads shared memory.
+    unsafe { pg_sys::RecoveryInProgress() }
+}
+
+/// Fails, naming `what`, in a read-only transaction.
+pub fn require_writable(what: &str) {
+    // SAFETY: the name is NUL-terminated.
+    unsafe { pg_sys::PreventCommandIfReadOnly(text::allocate(what)) }
+}
+
+/// Makes the transaction's writes visible to snapshots taken from now on.
+pub fn next_command() {
+    // SAFETY: a transaction is open.
+    unsafe { pg_sys::CommandCounterIncrement() }
+}

@@ -1,0 +1,109 @@
+//! Looks up what the operators need to know of a type.
+
+use super::{is_builtin, text};
+use crate::dvm::expr::{Family, Type};
+use crate::dvm::tree::Builtins;
+use pgrx::pg_sys::{self, *};
+use std::rc::Rc;
+use std::string::String;
+
+pub fn builtins() -> Builtins {
+    let [boolean, bigint, bytes] = [BOOLOID, INT8OID, BYTEAOID].map(|oid| type_of(oid.to_u32(), -1, 0));
+    Builtins { boolean, bigint, bytes }
+}
+
+/// The operators and support functions of the type under any domains.
+pub(super) fn cache_entry(oid: Oid) -> &'static mut TypeCacheEntry {
+    let wanted = TYPECACHE_EQ_OPR
+        | TYPECACHE_LT_OPR
+        | TYPECACHE_GT_OPR
+        | TYPECACHE_CMP_PROC_FINFO
+        | TYPECACHE_HASH_EXTENDED_PROC_FINFO
+        | TYPECACHE_BTREE_OPFAMILY;
+    // SAFETY: an entry lasts as long as the backend.
+    unsafe { &mut *lookup_type_cache(getBaseType(oid), wanted as i32) }
+}
+
+pub(super) fn is_deterministic(collation: Oid) -> bool {
+    // SAFETY: a lookup in the catalog cache.
+    collation == InvalidOid || unsafe { get_collation_isdeterministic(collation) }
+}
+
+/// Whether equal values have equal images, whatever the modifier.
+pub(super) fn equal_is_identical(base: Oid, collation: Oid) -> bool {
+    match base {
+        BOOLOID | CHAROID | INT2OID | INT4OID | INT8OID | OIDOID | DATEOID | TIMEOID | TIMESTAMPOID
+        | TIMESTAMPTZOID | UUIDOID | BYTEAOID | MONEYOID | BITOID | VARBITOID => true,
+        TEXTOID | VARCHAROID | NAMEOID => is_deterministic(collation),
+        // SAFETY: a lookup in the catalog cache.
+        _ => !is_builtin(base) && unsafe { type_is_enum(base) },
+    }
+}
+
+pub fn type_of(oid: u32, modifier: i32, collation: u32) -> Rc<Type> {
+    let (oid, collation) = (Oid::from(oid), Oid::from(collation));
+    // SAFETY: lookups in the catalog cache, which give NUL-terminated strings.
+    unsafe {
+        let mut base_modifier = modifier;
+        let base = getBaseTypeAndTypmod(oid, &raw mut base_modifier);
+        let entry = cache_entry(base);
+        let own_collation = get_typcollation(oid);
+        let collation = if collation == InvalidOid || own_collation == InvalidOid { own_collation } else { collation };
+        let is_bounded = |limit| (0..=limit).contains(&base_modifier);
+        Rc::new(Type {
+            oid: oid.to_u32(),
+            modifier,
+            collation: collation.to_u32(),
+            sql: text::string(format_type_with_typemod(oid, modifier)),
+            collate: match collation == own_collation {
+                true => String::new(),
+                false => format!(" COLLATE {}", text::string(generate_collation_name(collation))),
+            },
+            length: entry.typlen,
+            by_value: entry.typbyval,
+            family: match base {
+                INT2OID | INT4OID | INT8OID => Family::Integer,
+                BOOLOID | DATEOID | TIMEOID | TIMESTAMPOID | TIMESTAMPTZOID => Family::Ordinal,
+                FLOAT4OID => Family::Float4,
+                FLOAT8OID => Family::Float8,
+                NUMERICOID => Family::Numeric,
+                _ => Family::Other,
+            },
+            is_domain: base != oid,
+            storable: entry.typtype != TYPTYPE_PSEUDO as std::ffi::c_char,
+            equals: (entry.eq_opr != InvalidOid).then(|| operator_sql(entry.eq_opr)),
+            sortable: entry.cmp_proc != InvalidOid,
+            hashable: entry.hash_extended_proc != InvalidOid,
+            equal_is_identical: equal_is_identical(base, collation)
+                || base_modifier >= 0 && (base == NUMERICOID || base == BPCHAROID && is_deterministic(collation)),
+            short: match base {
+                VARCHAROID | BPCHAROID => is_bounded(200),
+                NUMERICOID => base_modifier >= 0,
+                _ => (1..=64).contains(&entry.typlen),
+            },
+        })
+    }
+}
+
+/// An operator as SQL that means it under any search path that starts with `pg_catalog`.
+pub(super) fn operator_sql(operator: Oid) -> String {
+    // SAFETY: the operator exists, and its row is read before it is released.
+    unsafe {
+        let name = text::string(get_opname(operator));
+        if is_builtin(operator) {
+            return name;
+        }
+        let row = SearchSysCache1(SysCacheIdentifier::OPEROID as i32, operator.into());
+        let schema = (*pg_sys::heap_tuple_get_struct::<FormData_pg_operator>(row)).oprnamespace;
+        ReleaseSysCache(row);
+        format!("OPERATOR({}.{name})", text::quoted(&text::string(get_namespace_name(schema))))
+    }
+}
+
+/// Whether gathering statistics of the type could call a function that an ordinary user wrote.
+pub fn may_run_user_code(ty: &Type) -> bool {
+    // SAFETY: lookups in the catalog cache.
+    unsafe {
+        super::volatility::contained_types(ty.oid.into()).into_iter().any(|ty| !is_builtin(ty) && type_is_range(ty))
+    }
+}

@@ -1,0 +1,203 @@
+//! Writes to the stream table itself, and refuses everyone else's writes.
+//!
+//! Rows are written directly. If users have put triggers or foreign keys on the table, they go
+//! through one MERGE instead, which fires those as any statement would.
+
+use super::apply::{Pass, Sink, apply};
+use super::compile::Compiled;
+use super::engine::{TRUSTED, column_type};
+use super::locate::{Finder, Placer};
+use super::rows::{Rows, Sorter};
+use crate::batch::Value;
+use crate::capture::{self, Recorder};
+use crate::catalog::Counts;
+use crate::dvm::sql::{identifier, list};
+use crate::error::{Error, SqlState};
+use crate::pg::lock::Lock;
+use crate::pg::session::{self, Progress};
+use crate::pg::spi::{self, Named, Statement};
+use crate::pg::trigger::{self, Firing};
+use crate::pg::{self, Address, Local, Oid, Relation, Snapshot, Transient, Writer, relation, text};
+
+pub const GUARD: &str = "pg_trickle_guard";
+
+/// The table that our MERGE is writing, and the depth at which its triggers fire.
+static MERGING: Local<(Oid, i32)> = Local::new((0, 0));
+
+/// The body of the guard trigger.
+pub fn guard(firing: &Firing) {
+    let table = firing.relation();
+    // `pg_dump --table` carries the trigger to where the table is an ordinary one.
+    if MERGING.get() != (table, trigger::depth()) && crate::catalog::Definition::of_result(table).is_some() {
+        let error =
+            Error::new(SqlState::WRONG_OBJECT_TYPE, format!("cannot change stream table {}", relation::name(table)));
+        error.detail("Only a refresh may write to it.").hint("Change its sources instead.").raise();
+    }
+}
+
+/// Deletes every row, before the columns change. Users' triggers do not fire.
+pub fn empty(definition: &crate::catalog::Definition) {
+    let (table, snapshot) = (Relation::open(definition.result, Lock::AccessExclusive), Snapshot::latest());
+    let mut sink = Direct { writer: Writer::new(&table, &snapshot), readers: Recorder::new(table.oid()) };
+    table.scan(&snapshot, |tuple| sink.write(Some((tuple.address(), &tuple.row())), None));
+    snapshot.advance();
+}
+
+struct Direct<'a> {
+    writer: Writer<'a>,
+    readers: Option<Recorder>,
+}
+
+impl Sink for Direct<'_> {
+    #[inline]
+    fn write(&mut self, old: Option<(Address, &[Value])>, new: Option<&[Value]>) {
+        self.writer.write(old, new);
+        if let Some(readers) = &self.readers {
+            readers.record([old.map(|(_, row)| row), new]);
+        }
+    }
+}
+
+/// The source of a MERGE: an address, whether to delete, and the new row.
+struct Merge {
+    contents: Transient,
+    rows: u64,
+    width: usize,
+}
+
+impl Sink for Merge {
+    fn write(&mut self, old: Option<(Address, &[Value])>, new: Option<&[Value]>) {
+        let action = [old.map_or(Value::Null, |(address, _)| pg::tid(address)), new.is_none().into()];
+        self.contents.push(
+            action
+                .into_iter()
+                .chain((0..self.width).map(|column| new.map_or(Value::Null, |row| row[column].borrowed()))),
+        );
+        self.rows += 1;
+    }
+}
+
+/// The change of a stream table, as it is gathered.
+pub struct Change<'a> {
+    compiled: &'a Compiled,
+    placer: Placer<'a>,
+    rows: Sorter,
+}
+
+impl<'a> Change<'a> {
+    pub fn new(compiled: &'a Compiled) -> Self {
+        Self { compiled, placer: Placer::new(&compiled.locator, &compiled.types), rows: Sorter::new() }
+    }
+
+    #[inline]
+    pub fn push(&mut self, row: &[Value], weight: i64) {
+        self.rows.push_at(self.placer.place(row), row, weight);
+    }
+
+    /// The change that would make the table equal to a query.
+    pub fn to(compiled: &'a Compiled, query: &Statement, snapshot: &Snapshot) -> Self {
+        let (mut change, progress, mut rows) = (Self::new(compiled), Progress::start(compiled.definition.result), 0);
+        query.run(&[], &mut |row| {
+            change.push(row, 1);
+            rows += 1;
+            if rows % 1024 == 0 {
+                progress.report(rows);
+            }
+        });
+        change.remove_all(snapshot);
+        change
+    }
+
+    pub fn remove_all(&mut self, snapshot: &Snapshot) {
+        Relation::open(self.compiled.definition.result, Lock::AccessShare)
+            .scan(snapshot, |tuple| self.push(&tuple.values().collect::<Vec<_>>(), -1));
+    }
+
+    pub fn sorted(self) -> SortedChange<'a> {
+        SortedChange { compiled: self.compiled, rows: self.rows.finish() }
+    }
+}
+
+pub struct SortedChange<'a> {
+    compiled: &'a Compiled,
+    pub rows: Rows,
+}
+
+impl SortedChange<'_> {
+    pub fn apply(self, snapshot: &Snapshot) -> Counts {
+        let Self { compiled, rows } = self;
+        if rows.count == 0 {
+            return Counts::default();
+        }
+        let table = Relation::open(compiled.definition.result, Lock::RowExclusive);
+        let write = |passes: &[Pass]| {
+            let mut counts = Counts::default();
+            passes.iter().for_each(|pass| write(compiled, &table, &rows, *pass, snapshot, &mut counts));
+            counts
+        };
+        if !compiled.storage().has_unique_index {
+            return write(&[Pass::All]);
+        }
+        // While ranks shift, say, two rows can have the same value for a moment.
+        pg::subtransaction(|| write(&[Pass::All])).unwrap_or_else(|error| match error.state {
+            SqlState::UNIQUE_VIOLATION | SqlState::EXCLUSION_VIOLATION => write(&[Pass::Deletions, Pass::Insertions]),
+            _ => error.raise(),
+        })
+    }
+}
+
+fn write(compiled: &Compiled, table: &Relation, rows: &Rows, pass: Pass, snapshot: &Snapshot, counts: &mut Counts) {
+    let mut finder = Finder::new(table, compiled.storage().result_index, &compiled.locator, snapshot);
+    if table
+        .triggers()
+        .iter()
+        .all(|trigger| trigger.name == GUARD || capture::triggers::NAMES.contains(&trigger.name.as_str()))
+    {
+        let mut sink = Direct { writer: Writer::new(table, snapshot), readers: Recorder::new(table.oid()) };
+        apply(rows, pass, &mut finder, &mut sink, counts);
+    } else {
+        const TID_AND_BOOLEAN: [pg::ColumnType; 2] = [(27, -1, 0), (16, -1, 0)];
+        let types: Vec<_> =
+            TID_AND_BOOLEAN.into_iter().chain(compiled.types.iter().map(|ty| column_type(ty))).collect();
+        let mut sink = Merge { contents: Transient::new(&types), rows: 0, width: compiled.types.len() };
+        apply(rows, pass, &mut finder, &mut sink, counts);
+        merge(compiled, table, &sink, snapshot);
+    }
+    snapshot.advance();
+}
+
+fn merge(compiled: &Compiled, table: &Relation, source: &Merge, snapshot: &Snapshot) {
+    if source.rows == 0 {
+        return;
+    }
+    // A security-restricted operation may leave no trigger for later.
+    let deferrable = format!(
+        "SELECT DISTINCT format('%s.%I', connamespace::regnamespace, conname) FROM pg_constraint c JOIN pg_trigger ON tgconstraint = c.oid WHERE tgrelid = {} AND tgdeferrable",
+        table.oid()
+    );
+    if table.triggers().iter().any(|trigger| trigger.is_deferrable) {
+        spi::execute(&format!(
+            "SET CONSTRAINTS {} IMMEDIATE",
+            list(spi::select(&deferrable).iter().filter_map(|row| text::of(&row[0])))
+        ));
+    }
+    let names: Vec<_> = table.attributes().iter().map(|attribute| identifier(&attribute.name)).collect();
+    let values = list((3..).take(names.len()).map(|number| format!("c.a{number}")));
+    let actions = match list(&names) {
+        names if names.is_empty() => "WHEN NOT MATCHED THEN INSERT DEFAULT VALUES".into(),
+        names => format!(
+            "WHEN MATCHED THEN UPDATE SET ({names}) = ROW({values}) WHEN NOT MATCHED THEN INSERT ({names}) VALUES ({values})"
+        ),
+    };
+    let sql = format!(
+        "MERGE INTO {} t USING changes c ON t.ctid = c.a1 WHEN MATCHED AND c.a2 THEN DELETE {actions}",
+        compiled.definition.name()
+    );
+    let named = [Named { name: "changes", rows: source.rows, contents: &source.contents }];
+    session::without_forced_policies(|| {
+        let statement = compiled
+            .statements
+            .get(format!("{} {sql}", source.rows.ilog2() / 2), || Statement::prepare(&sql, &named, TRUSTED));
+        MERGING.during((table.oid(), trigger::depth() + 1), || statement.modify(&named, snapshot));
+    });
+}

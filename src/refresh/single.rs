@@ -1,0 +1,215 @@
+//! Refreshes one stream table, which is locked and prepared, under a given snapshot.
+
+use super::compile::Compiled;
+use super::pending::{self, Pending};
+use super::result::Change;
+use super::run::Run;
+use super::{Request, Trigger};
+use crate::capture;
+use crate::catalog::history::Entry;
+use crate::catalog::{Action, Counts, Definition, Failures, Frontier, Mode, Position};
+use crate::dvm::explain::Measurements;
+use crate::dvm::plan::{Plan, StageKind};
+use crate::error::{Error, Result};
+use crate::pg::spi::{Options, Statement};
+use crate::pg::{self, Snapshot, relation, transaction};
+use crate::settings;
+use std::time::Instant;
+
+struct Outcome {
+    action: Action,
+    reason: Option<String>,
+    counts: Counts,
+    measurements: Option<Measurements>,
+    /// Not counting the writes to the stream table, which are the same whichever way is taken.
+    ms: f64,
+    state_is_stale: bool,
+}
+
+impl Outcome {
+    fn nothing() -> Self {
+        Self {
+            action: Action::NoData,
+            reason: None,
+            counts: Counts::default(),
+            measurements: None,
+            ms: 0.0,
+            state_is_stale: false,
+        }
+    }
+
+    fn of(change: Change, started: Instant, reason: Option<String>, snapshot: &Snapshot) -> Self {
+        let (change, action) = (change.sorted(), if reason.is_some() { Action::Full } else { Action::Differential });
+        let ms = started.elapsed().as_secs_f64() * 1000.0;
+        Self { action, reason, ms, counts: change.apply(snapshot), ..Self::nothing() }
+    }
+}
+
+/// The stream table's query, with the current role's rights checked as for any view.
+pub fn whole_query(definition: &Definition) -> Statement {
+    Statement::prepare(
+        &format!("SELECT * FROM {}", relation::name(definition.view)),
+        &[],
+        Options { trusted: false, parallel: true },
+    )
+}
+
+/// Runs `work` so that it can be undone. Returns the error if another way might avoid it.
+fn attempt<T>(work: impl FnOnce() -> T) -> Result<T> {
+    pg::subtransaction(work).map_err(|error| if error.state.may_be_avoidable() { error } else { error.raise() })
+}
+
+struct Refresh<'a> {
+    compiled: &'a Compiled,
+    pending: &'a Pending<'a>,
+    snapshot: &'a Snapshot,
+}
+
+impl Refresh<'_> {
+    /// A delta can hold rows that never existed together, and an expression can fail on them. So an
+    /// error counts only if recomputing meets it too.
+    fn differential(&self, plan: &Plan, workers: usize) -> Outcome {
+        let outcome = attempt(|| {
+            let (started, mut run) = (Instant::now(), Run::new(self.compiled, plan, self.pending, self.snapshot));
+            run.engine.workers = workers;
+            let change = run.differential();
+            Outcome { measurements: Some(run.measurements), ..Outcome::of(change, started, run.afresh, self.snapshot) }
+        });
+        outcome.unwrap_or_else(|error| self.recompute(format!("the differential refresh failed: {error}")))
+    }
+
+    /// Stages can hold rows that the query itself would have filtered out before failing on them.
+    fn recompute(&self, reason: String) -> Outcome {
+        let Some(plan) = self.compiled.plan.as_ref().ok().filter(|plan| !plan.stages.is_empty()) else {
+            return self.plain(reason);
+        };
+        let outcome = attempt(|| {
+            let (started, mut run) = (Instant::now(), Run::new(self.compiled, plan, self.pending, self.snapshot));
+            let change = run.recompute();
+            Outcome {
+                measurements: Some(run.measurements),
+                ..Outcome::of(change, started, Some(reason.clone()), self.snapshot)
+            }
+        });
+        outcome.unwrap_or_else(|error: Error| Outcome {
+            state_is_stale: true,
+            ..self.plain(format!("its stages could not be computed: {error}"))
+        })
+    }
+
+    fn plain(&self, reason: String) -> Outcome {
+        let started = Instant::now();
+        let change = Change::to(self.compiled, &whole_query(&self.compiled.definition), self.snapshot);
+        Outcome { measurements: Some(Measurements::new()), ..Outcome::of(change, started, Some(reason), self.snapshot) }
+    }
+}
+
+/// Until it is measured: the cost of a changed row in a differential refresh, over that of a row in
+/// a recompute.
+fn prior_ratio(plan: &Plan) -> f64 {
+    let switches = settings::switches();
+    let is_vectorized = |id| plan.is_stage(id, StageKind::Accumulate) && plan.pipeline(id, switches).is_ok();
+    if !plan.stages.is_empty() && plan.stages.keys().all(|id| is_vectorized(*id)) { 0.2 } else { 2.0 }
+}
+
+pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot: &Snapshot) {
+    let (definition, id, start) = (&compiled.definition, compiled.definition.id, pg::now());
+    let sequence = capture::flush();
+    snapshot.advance();
+    let mut frontier = Frontier::find(id, snapshot).unwrap_or_default();
+    let pending = Pending::new(definition, &frontier.position, snapshot);
+    let crash = || {
+        (compiled.build.unlogged && Frontier::has_crashed(id)).then(|| "an unlogged table may have been emptied".into())
+    };
+    let forced = frontier.recompute.take().or_else(|| pending.reason.clone()).or_else(crash);
+    let (load, is_by_hand) = (pending.load(), is_named && request.trigger == Trigger::Hand);
+    let has_work =
+        forced.is_some() || load.changes > 0 || compiled.build.restless || is_by_hand && definition.mode == Mode::Full;
+    if !has_work && !is_by_hand && pending.oldest.is_none() {
+        Failures::clear(id);
+        return;
+    }
+    let refresh = Refresh { compiled, pending: &pending, snapshot };
+    let timings = &mut frontier.statistics.timings;
+    let outcome = compiled.as_owner(|| match (&compiled.plan, forced) {
+        _ if !has_work => Outcome { state_is_stale: frontier.position.state_is_stale, ..Outcome::nothing() },
+        (_, Some(reason)) => refresh.recompute(reason),
+        (Err(_), _) => refresh.recompute(compiled.why_recomputed().unwrap_or_default()),
+        _ if frontier.position.state_is_stale => {
+            refresh.recompute("its stages could not be computed the last time".into())
+        }
+        (Ok(plan), _) if definition.mode == Mode::Auto && timings.prefers_full(load, prior_ratio(plan)) => {
+            refresh.recompute(format!("recomputing costs less than applying {} changes", load.changes))
+        }
+        (Ok(plan), _) => {
+            let may_fan_out = settings::PARALLEL_DELTA_FAN_OUT.get()
+                && compiled.is_parallel_safe
+                && pending.changes().len() > 1
+                && !super::is_in_diamond(id);
+            refresh.differential(plan, if may_fan_out { settings::PARALLEL_FAN_OUT_MAX.get() as usize } else { 0 })
+        }
+    });
+    match outcome.action {
+        Action::Full => timings.record_full(outcome.ms),
+        _ => timings.record_differential(load, outcome.ms),
+    }
+    if compiled.build.unlogged && outcome.action == Action::Full {
+        Frontier::set_sentinel(id);
+    }
+    if request.is_fixed && capture::has_attached(id) {
+        frontier.recompute = Some("capture began after the snapshot of the transaction that filled it".into());
+    }
+    let (xmax, running) = snapshot.horizon();
+    frontier.position =
+        Position { xmax, running, own: (transaction::xid(), sequence), state_is_stale: outcome.state_is_stale };
+    frontier.data_timestamp = Some(data_timestamp(compiled, request));
+    record(compiled, frontier, outcome, (start, request), is_by_hand);
+}
+
+/// The time of the snapshot, or of the oldest stream table read that is itself behind.
+fn data_timestamp(compiled: &Compiled, request: &Request) -> pg::Timestamp {
+    let others = compiled.upstream.iter().filter(|id| !request.ids.contains(id)).filter_map(|id| Definition::find(*id));
+    let behind = others
+        .filter(|upstream| !upstream.is_immediate())
+        .map(|upstream| pending::backlog(&upstream))
+        .filter(|backlog| backlog.is_due);
+    behind.filter_map(|backlog| backlog.data_timestamp).fold(request.taken_at, i64::min)
+}
+
+fn record(
+    compiled: &Compiled,
+    mut frontier: Frontier,
+    outcome: Outcome,
+    (start, request): (pg::Timestamp, &Request),
+    is_by_hand: bool,
+) {
+    let (id, statistics, action, counts) =
+        (compiled.definition.id, &mut frontier.statistics, outcome.action, outcome.counts);
+    statistics.refreshes[action as usize] += 1;
+    statistics
+        .rows
+        .iter_mut()
+        .zip([counts.inserted, counts.updated, counts.deleted])
+        .for_each(|(total, rows)| *total += rows);
+    statistics.duration.observe((pg::now() - start) as f64 / 1e6);
+    statistics.queue_wait.observe(request.queue_wait.as_secs_f64());
+    if let Some(measurements) = outcome.measurements {
+        statistics.measurements = measurements;
+        statistics.operators =
+            compiled.plan.as_ref().map(|plan| plan.outline(settings::switches())).unwrap_or_default();
+    }
+    frontier.store(id);
+    Failures::clear(id);
+    // A row for every commit would outgrow the sources, so writers record only their recomputes.
+    if is_by_hand || action == Action::Full || action == Action::Differential && request.trigger != Trigger::Commit {
+        Entry {
+            start,
+            action: action,
+            reason: outcome.reason.as_deref(),
+            counts,
+            queue_wait: request.queue_wait,
+            error: None,
+        }
+        .record(id);
+    }
+}

@@ -1,0 +1,104 @@
+//! Runs the terms of a join's delta, step by step, with congestion control.
+//!
+//! A large delta that looks rows up in a source is fed in slices, sorted by the key. While slices
+//! find their pages in memory they grow, so that a warm cache pays for only a few. When one misses
+//! often, the pages of the next are asked for before it runs, and those reads overlap.
+
+use super::engine::{Engine, Held, Part};
+use super::rows::{Item, Sorter};
+use crate::dvm::delta::{Lookup, Step, Term};
+use crate::pg::lock::Lock;
+use crate::pg::{IndexScan, Relation, Test, session};
+use std::rc::Rc;
+
+const SLICE_ROWS: u64 = 1024;
+/// A slice is congested if it misses a buffer for more than this share of its rows.
+const CONGESTED: f64 = 0.05;
+
+impl Engine<'_> {
+    pub fn add_terms(&mut self, sum: &mut Sorter, terms: &[Term]) {
+        if !self.fan_out(sum, terms) {
+            terms.iter().for_each(|term| self.add_term(sum, term, self.held[&term.start].clone()));
+        }
+    }
+
+    pub fn add_term(&mut self, sum: &mut Sorter, term: &Term, mut previous: Rc<Held>) {
+        let (last, earlier) = term.steps.split_last().expect("a term has steps");
+        let mut lookup = term.lookup.as_ref();
+        for step in earlier {
+            let mut rows = Sorter::new();
+            self.add_step(&mut rows, step, &previous, lookup.take());
+            let rows = rows.finish();
+            self.note_memory(rows.peak);
+            let Some(next) = Held::new(rows, step.types.clone()) else { return };
+            previous = next;
+        }
+        self.add_step(sum, last, &previous, lookup);
+    }
+
+    fn add_step(&mut self, sum: &mut Sorter, step: &Step, previous: &Held, mut lookup: Option<&Lookup>) {
+        let limits = [("join_collapse_limit", "8"), ("from_collapse_limit", "8")];
+        session::with_settings(limits.into_iter().filter(|_| step.ordered), || {
+            for query in &step.queries {
+                match lookup.take().filter(|_| self.can_slice(query, previous)) {
+                    Some(lookup) => self.add_slices(sum, query, previous, lookup),
+                    None => self.add_to(sum, query, Some(previous.part())),
+                }
+            }
+        });
+    }
+
+    /// Whether the query costs in proportion to the delta, as it does if it scans no table.
+    fn can_slice(&self, query: &str, delta: &Held) -> bool {
+        let contents = delta.empty_like();
+        let cost = |rows| {
+            self.with_statement(query, Some(Part { of: delta, rows, contents: &contents }), |plan, named| {
+                plan.estimate(named).1 / rows as f64
+            })
+        };
+        crate::settings::switches().cost_based_planning
+            && delta.rows.count >= 4 * SLICE_ROWS
+            && cost(SLICE_ROWS) < 4.0 * cost(delta.rows.count)
+    }
+
+    fn add_slices(&mut self, sum: &mut Sorter, query: &str, delta: &Held, lookup: &Lookup) {
+        let table = Relation::open(lookup.table, Lock::AccessShare);
+        let number = table.attributes().into_iter().find(|own| own.name == lookup.attribute).map(|own| own.number);
+        let index = table
+            .indexes()
+            .into_iter()
+            .find(|index| table.has_storage() && index.is_btree && Some(index.keys[0]) == number);
+        let mut scan = index.map(|index| IndexScan::new(&table, index.oid, self.snapshot));
+        let sorted = (lookup.position > 0).then(|| {
+            let mut sorted = Sorter::new();
+            let key = |item: &Item| item.values().nth(lookup.position).and_then(|value| value.word()).unwrap_or(0);
+            delta.rows.blocks(|items| {
+                items.iter().for_each(|item| sorted.push_item(Item { place: (key(item), item.place.1), ..*item }))
+            });
+            sorted.finish()
+        });
+        let (mut slice, mut rows, mut left) = (delta.empty_like(), 0, delta.rows.count);
+        let (mut wanted, mut is_congested, mut prefetched) = (SLICE_ROWS, false, 0);
+        sorted.as_ref().unwrap_or(&delta.rows).blocks(|items| {
+            for item in items {
+                slice.push(item.values().chain([item.weight.into()]));
+                if let Some(scan) = scan.as_mut().filter(|_| is_congested) {
+                    scan.seek(&[(0, Test::Equal, item.values().nth(lookup.position).expect("the delta has the key"))]);
+                    prefetched += std::iter::from_fn(|| scan.next_address())
+                        .take(16)
+                        .filter(|address| table.prefetch(*address))
+                        .count();
+                }
+            }
+            (rows, left) = (rows + items.len() as u64, left - items.len() as u64);
+            if rows >= wanted || left == 0 {
+                let [_, before] = session::buffer_usage();
+                self.add_to(sum, query, Some(Part { of: delta, rows, contents: &slice }));
+                is_congested = (session::buffer_usage()[1] - before) as f64 > CONGESTED * rows as f64;
+                wanted = if is_congested { SLICE_ROWS } else { 4 * wanted };
+                (slice, rows) = (delta.empty_like(), 0);
+            }
+        });
+        self.measured.prefetched += prefetched as u64;
+    }
+}
