@@ -31,6 +31,8 @@ fn schedule(given: &str) -> String {
     let error = match Schedule::parse(given) {
         Ok(Schedule::Calculated | Schedule::Manual) => return given.trim().to_lowercase(),
         Ok(_) => return given.trim().into(),
+        // The server would skip the stars of a bad cron schedule, and read the rest as seconds.
+        Err(error) if !given.contains(char::is_alphabetic) || given.contains('*') => error.raise(),
         Err(error) => error,
     };
     let query = format!("SELECT (extract(epoch FROM {}::interval) * 1000)::int8", text::literal(given));
