@@ -114,7 +114,8 @@ impl Lowering {
         if let Some(key) = keys.iter().find(|key| key.ty.equals.is_none()) {
             return no_rule(&format!("an ungrouped column of type {}", key.ty.sql));
         }
-        let calls = uses.calls.iter().map(|call| self.call(*call, &mut input)).collect::<Lowered<Vec<_>>>()?;
+        // Lowering changes subqueries, and the calls are still to be compared with their uses.
+        let calls = uses.calls.iter().map(|call| self.call(node::copy(*call), &mut input)).collect::<Lowered<Vec<_>>>()?;
         let sets = match query.groupingSets.is_null() {
             true => vec![references.clone()],
             false => node::items(ffi::expand_grouping_sets(query.groupingSets, query.groupDistinct, -1))
