@@ -2,17 +2,18 @@
 //!
 //! ```text
 //! batch:   version u8, rows u16, columns u16, weights [i8; rows], column..., CRC-32 u32
-//! column:  attribute i16, type u32, form u8, scale u8, has_nulls u8, [validity bits], buffers
+//! column:  attribute i16, type u32, form u8, scale u8, has_nulls u8, [validity bits], words, [bytes]
+//! words:   least i64, width u8, each word less the least [width bytes; rows]
 //! ```
 //!
-//! The buffers are in Arrow's layout. All numbers are in the machine's byte order, as the rest of
+//! The words are an Arrow array's values, or for strings its offsets after the first. Narrowing
+//! them lets most batches fit in a heap page, which costs far less than TOAST. All numbers are in the machine's byte order, as the rest of
 //! the database is. The decoder checks every length and trusts nothing.
 
 use super::{Batch, Vector, numeric::MAX_SCALE};
 use crate::error::{Error, Result};
 use arrow_array::{BinaryArray, Int32Array, Int64Array};
-use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, MutableBuffer, NullBuffer};
-use arrow_buffer::{OffsetBuffer, ScalarBuffer, ToByteSlice};
+use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
 
 pub const VERSION: u8 = 1;
 
@@ -35,11 +36,11 @@ pub fn encode(batch: &Batch, fields: &[Field]) -> Vec<u8> {
     out.extend((fields.len() as u16).to_ne_bytes());
     out.extend(batch.weights.values().iter().map(|weight| i8::try_from(*weight).expect("a weight has 8 bits") as u8));
     for (field, column) in fields.iter().zip(&batch.columns) {
-        let (form, scale, buffers): (_, _, [&[u8]; 2]) = match column {
-            Vector::Int32(array) => (INT32, 0, [array.values().to_byte_slice(), &[]]),
-            Vector::Int64(array) => (INT64, 0, [array.values().to_byte_slice(), &[]]),
-            Vector::Decimal(array, scale) => (DECIMAL, *scale, [array.values().to_byte_slice(), &[]]),
-            Vector::Binary(array) => (BINARY, 0, [array.value_offsets().to_byte_slice(), array.values()]),
+        let (form, scale) = match column {
+            Vector::Int32(_) => (INT32, 0),
+            Vector::Int64(_) => (INT64, 0),
+            Vector::Decimal(_, scale) => (DECIMAL, *scale),
+            Vector::Binary(_) => (BINARY, 0),
         };
         out.extend(field.attribute.to_ne_bytes());
         out.extend(field.type_oid.to_ne_bytes());
@@ -47,10 +48,31 @@ pub fn encode(batch: &Batch, fields: &[Field]) -> Vec<u8> {
         if let Some(nulls) = column.nulls() {
             out.extend_from_slice(&nulls.validity()[..batch.len().div_ceil(8)]);
         }
-        buffers.iter().for_each(|buffer| out.extend_from_slice(buffer));
+        match column {
+            Vector::Int32(array) => write_words(&mut out, array.values()),
+            Vector::Int64(array) | Vector::Decimal(array, _) => write_words(&mut out, array.values()),
+            Vector::Binary(array) => {
+                write_words(&mut out, &array.value_offsets()[1..]);
+                out.extend_from_slice(array.values());
+            }
+        }
     }
     out.extend(crc32fast::hash(&out).to_ne_bytes());
     out
+}
+
+fn write_words<T: Copy + Ord + Into<i64>>(out: &mut Vec<u8>, words: &[T]) {
+    let [least, most] = [words.iter().min(), words.iter().max()].map(|word| word.map_or(0, |word| (*word).into()));
+    let width = (most.abs_diff(least).checked_ilog2().unwrap_or(0) / 8 + 1).next_power_of_two();
+    out.extend(least.to_ne_bytes());
+    out.push(width as u8);
+    let rest = words.iter().map(|word| (*word).into().wrapping_sub(least));
+    match width {
+        1 => out.extend(rest.map(|word| word as u8)),
+        2 => out.extend(rest.flat_map(|word| (word as u16).to_ne_bytes())),
+        4 => out.extend(rest.flat_map(|word| (word as u32).to_ne_bytes())),
+        _ => out.extend(rest.flat_map(i64::to_ne_bytes)),
+    }
 }
 
 /// Reads the columns in `wanted`, in that order.
@@ -91,13 +113,32 @@ impl<'a> Reader<'a> {
     fn column(&mut self, rows: usize) -> Option<StoredColumn<'a>> {
         let [form, scale, has_nulls] = self.array()?;
         let validity = if has_nulls == 0 { None } else { Some(self.take(rows.div_ceil(8))?) };
-        let values = self.take(match form {
-            INT32 => 4 * rows,
-            BINARY => 4 * (rows + 1),
-            _ => 8 * rows,
-        })?;
-        let length = if form == BINARY { u32::from_ne_bytes(*values.last_chunk()?) } else { 0 };
-        Some(StoredColumn { form, scale, validity, values, bytes: self.take(length as usize)? })
+        let least = i64::from_ne_bytes(self.array()?);
+        let [width] = self.array().filter(|[width]| [1, 2, 4, 8].contains(width))?;
+        let words = Words { least, width: width.into(), rest: self.take(usize::from(width) * rows)? };
+        let last = Words { rest: &words.rest[words.rest.len().saturating_sub(words.width)..], ..words };
+        let length = if form == BINARY { last.read(Vec::new(), |word| word).pop().unwrap_or(0) } else { 0 };
+        Some(StoredColumn { form, scale, validity, words, bytes: self.take(length.try_into().ok()?)? })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Words<'a> {
+    least: i64,
+    width: usize,
+    rest: &'a [u8],
+}
+
+impl Words<'_> {
+    fn read<T>(self, mut into: Vec<T>, narrow: impl Fn(i64) -> T) -> Vec<T> {
+        let word = |rest: i64| narrow(self.least.wrapping_add(rest));
+        match self.width {
+            1 => into.extend(self.rest.iter().map(|rest| word((*rest).into()))),
+            2 => into.extend(self.rest.as_chunks().0.iter().map(|rest| word(u16::from_ne_bytes(*rest).into()))),
+            4 => into.extend(self.rest.as_chunks().0.iter().map(|rest| word(u32::from_ne_bytes(*rest).into()))),
+            _ => into.extend(self.rest.as_chunks().0.iter().map(|rest| word(i64::from_ne_bytes(*rest)))),
+        }
+        into
     }
 }
 
@@ -105,26 +146,23 @@ struct StoredColumn<'a> {
     form: u8,
     scale: u8,
     validity: Option<&'a [u8]>,
-    values: &'a [u8],
+    words: Words<'a>,
     bytes: &'a [u8],
 }
 
 impl StoredColumn<'_> {
-    fn values<T: ArrowNativeType>(&self) -> ScalarBuffer<T> {
-        aligned(self.values).into()
-    }
-
     fn vector(&self, rows: usize) -> Option<Vector> {
         let nulls = self.validity.map(|bits| NullBuffer::new(BooleanBuffer::new(aligned(bits), 0, rows)));
+        let wide = |nulls| Int64Array::new(self.words.read(Vec::new(), |word| word).into(), nulls);
         match self.form {
-            INT32 => Some(Vector::Int32(Int32Array::new(self.values(), nulls))),
-            INT64 => Some(Vector::Int64(Int64Array::new(self.values(), nulls))),
-            DECIMAL if self.scale <= MAX_SCALE => {
-                Some(Vector::Decimal(Int64Array::new(self.values(), nulls), self.scale))
+            INT32 => {
+                Some(Vector::Int32(Int32Array::new(self.words.read(Vec::new(), |word| word as i32).into(), nulls)))
             }
+            INT64 => Some(Vector::Int64(wide(nulls))),
+            DECIMAL if self.scale <= MAX_SCALE => Some(Vector::Decimal(wide(nulls), self.scale)),
             BINARY => {
-                let offsets = Some(self.values::<i32>()).filter(|ends| ends[0] == 0 && ends.is_sorted())?;
-                let array = BinaryArray::try_new(OffsetBuffer::new(offsets), aligned(self.bytes), nulls);
+                let offsets = Some(self.words.read(vec![0], |word| word as i32)).filter(|ends| ends.is_sorted())?;
+                let array = BinaryArray::try_new(OffsetBuffer::new(offsets.into()), aligned(self.bytes), nulls);
                 array.ok().map(Vector::Binary)
             }
             _ => None,

@@ -10,7 +10,7 @@ mod tests;
 mod value;
 
 pub use builder::BatchBuilder;
-pub use value::{Image, Kind, Row, Value};
+pub use value::{Image, Kind, Row, Value, Values, pick};
 
 use arrow_array::{Array, BinaryArray, BooleanArray, Int32Array, Int64Array, cast::AsArray};
 use arrow_buffer::NullBuffer;

@@ -25,11 +25,22 @@ pub enum Value<'a> {
 
 pub type Row = Vec<Value<'static>>;
 
+/// A row that is only passed on. Unless it is wide, it needs no allocation.
+pub type Values<'a> = smallvec::SmallVec<[Value<'a>; 8]>;
+
+/// The values at these positions.
+#[inline]
+pub fn pick<'a>(row: &'a [Value], positions: &[usize]) -> Values<'a> {
+    positions.iter().map(|position| row[*position].borrowed()).collect()
+}
+
 impl Value<'_> {
+    #[inline]
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
 
+    #[inline]
     pub fn word(&self) -> Option<i64> {
         match self {
             Self::Word(word) => Some(*word),
@@ -37,6 +48,7 @@ impl Value<'_> {
         }
     }
 
+    #[inline]
     pub fn bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Bytes(bytes) => Some(bytes),
@@ -44,6 +56,7 @@ impl Value<'_> {
         }
     }
 
+    #[inline]
     pub fn borrowed(&self) -> Value<'_> {
         match self {
             Self::Null => Value::Null,
@@ -52,6 +65,7 @@ impl Value<'_> {
         }
     }
 
+    #[inline]
     pub fn into_owned(self) -> Value<'static> {
         match self {
             Self::Null => Value::Null,
@@ -65,6 +79,7 @@ impl Value<'_> {
     }
 
     /// The memory that an owned copy takes.
+    #[inline]
     pub fn size(&self) -> usize {
         size_of::<Self>() + self.bytes().map_or(0, <[u8]>::len)
     }
@@ -107,6 +122,7 @@ impl From<Vec<u8>> for Value<'_> {
 pub struct Image<'a>(pub &'a [u8]);
 
 impl Image<'_> {
+    #[inline]
     pub fn append(out: &mut Vec<u8>, value: &Value) {
         match value {
             Value::Null => out.push(0),
@@ -132,6 +148,7 @@ impl Image<'_> {
 impl<'a> Iterator for Image<'a> {
     type Item = Value<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Value<'a>> {
         let (tag, rest) = self.0.split_first()?;
         let (value, rest) = match tag {

@@ -8,7 +8,7 @@ pub mod triggers;
 
 pub use log::{Log, Logged};
 
-use crate::batch::Value;
+use crate::batch::{Value, Values, pick};
 use crate::catalog::Definition;
 use crate::pg::hooks::Event;
 use crate::pg::trigger::Firing;
@@ -114,15 +114,12 @@ impl Recorder {
     }
 
     pub fn record(&self, rows: [Option<&[Value]>; 2]) {
-        record(
-            &self.0,
-            rows.map(|row| row.map(|row| self.0.positions.iter().map(|position| row[*position].borrowed()).collect())),
-        );
+        record(&self.0, rows.map(|row| row.map(|row| pick(row, &self.0.positions))));
     }
 }
 
 #[inline]
-fn record(captured: &Rc<Captured>, [old, new]: [Option<Vec<Value>>; 2]) {
+fn record(captured: &Rc<Captured>, [old, new]: [Option<Values>; 2]) {
     if old == new {
         return;
     }

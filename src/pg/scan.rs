@@ -114,6 +114,7 @@ pub struct IndexScan<'a> {
     /// A scan has a fixed number of keys, so there is one for each number that has been used.
     scans: Vec<pg_sys::IndexScanDesc>,
     current: pg_sys::IndexScanDesc,
+    is_on_row: bool,
     /// Scan keys that are ready but for their arguments.
     prepared: Vec<((usize, Test), pg_sys::ScanKeyData, Layout)>,
     keys: Vec<pg_sys::ScanKeyData>,
@@ -138,6 +139,7 @@ impl<'a> IndexScan<'a> {
                 slot: in_transaction_memory(|| pg_sys::table_slot_create(relation.raw, null_mut())),
                 scans: Vec::new(),
                 current: null_mut(),
+                is_on_row: false,
                 prepared: Vec::new(),
                 keys: Vec::new(),
                 holders: Vec::new(),
@@ -208,7 +210,7 @@ impl<'a> IndexScan<'a> {
             }
             pg_sys::index_rescan(*scan, self.keys.as_mut_ptr(), count, null_mut(), 0);
         });
-        self.current = *scan;
+        (self.current, self.is_on_row) = (*scan, false);
     }
 
     pub fn step(&mut self, direction: Direction) -> Option<Tuple<'_>> {
@@ -217,7 +219,13 @@ impl<'a> IndexScan<'a> {
         // SAFETY: the scan has been started.
         let found =
             in_transaction_memory(|| unsafe { pg_sys::index_getnext_slot(self.current, direction as i32, self.slot) });
-        found.then_some(Tuple { slot: self.slot, relation: self.relation })
+        self.is_on_row = found;
+        self.current()
+    }
+
+    /// The row that the last step found.
+    pub fn current(&self) -> Option<Tuple<'_>> {
+        self.is_on_row.then_some(Tuple { slot: self.slot, relation: self.relation })
     }
 
     pub fn forward(&mut self) -> Option<Tuple<'_>> {

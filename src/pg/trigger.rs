@@ -3,7 +3,7 @@
 use super::call::Call;
 use super::datum::{self, Layout};
 use super::{Oid, Relation, node, text};
-use crate::batch::Value;
+use crate::batch::Values;
 use crate::error::{Error, SqlState};
 use pgrx::pg_sys;
 
@@ -80,7 +80,7 @@ impl<'a> Firing<'a> {
 
     /// The old row and the new one, where the event has them.
     #[inline]
-    pub fn rows(&self, reader: &AttributeReader) -> [Option<Vec<Value<'a>>>; 2] {
+    pub fn rows(&self, reader: &AttributeReader) -> [Option<Values<'a>>; 2] {
         assert!(self.is_for_row());
         // SAFETY: a row trigger's slots hold rows of the relation, for as long as it runs.
         let read = |slot| unsafe {

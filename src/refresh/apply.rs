@@ -5,7 +5,7 @@
 
 use super::locate::Finder;
 use super::rows::{Item, Rows};
-use crate::batch::{Image, Value};
+use crate::batch::{Image, Value, Values};
 use crate::catalog::Counts;
 use crate::error::Error;
 use crate::pg::{Address, Writer};
@@ -40,7 +40,7 @@ pub fn apply(rows: &Rows, pass: Pass, finder: &mut Finder, sink: &mut dyn Sink, 
     let (mut image, mut unmatched) = (Vec::new(), Vec::new());
     rows.places(|items| {
         let added = items.iter().filter(|item| item.weight > 0 && pass != Pass::Deletions);
-        let mut added = added.flat_map(|item| (0..item.weight).map(|_| item.values().collect::<Vec<_>>()));
+        let mut added = added.flat_map(|item| (0..item.weight).map(|_| item.values().collect::<Values>()));
         unmatched.clear();
         unmatched.extend(items.iter().map(|item| if pass == Pass::Insertions { 0 } else { (-item.weight).max(0) }));
         let mut left: i64 = unmatched.iter().sum();
@@ -48,8 +48,8 @@ pub fn apply(rows: &Rows, pass: Pass, finder: &mut Finder, sink: &mut dyn Sink, 
             if unmatched[position] == 0 {
                 continue;
             }
-            finder.visit(&item.values().collect::<Vec<_>>(), item.place, |tuple| {
-                let old: Vec<_> = tuple.values().collect();
+            finder.visit(&item.values().collect::<Values>(), item.place, |tuple| {
+                let old: Values = tuple.values().collect();
                 image.clear();
                 old.iter().for_each(|value| Image::append(&mut image, value));
                 if let Some(found) = items

@@ -6,9 +6,9 @@
 
 use super::apply::Sink;
 use super::locate::Finder;
-use super::rows::{Item, Rows, Sorter};
+use super::rows::{Item, Place, Rows, Sorter};
 use super::run::Run;
-use crate::batch::{Batch, BatchBuilder, Row, Value};
+use crate::batch::{Batch, BatchBuilder, Row, Value, Values, pick};
 use crate::dvm::delta::Delta;
 use crate::dvm::expr::Column;
 use crate::dvm::operators::accumulators::{Accumulators, Group, Method, Part};
@@ -86,10 +86,11 @@ impl<'a> Run<'a> {
     /// Rows of a key and an encoded group.
     fn reduce(&mut self, id: NodeId, accumulators: &Accumulators, input: Input) -> Rows {
         let (mut placer, mut changes) = (Self::placer(&self.plan.stages[&id]), Sorter::new());
-        let mut emit = |mut key: Row, group: Group| {
-            let place = placer.place(&key);
-            key.push(group.encode().into());
-            changes.push_at(place, &key, 1);
+        let mut encoded = Vec::new();
+        let mut emit = |key: Row, group: Group| {
+            group.encode_into(&mut encoded);
+            let row: Values = key.iter().map(Value::borrowed).chain([encoded[..].into()]).collect();
+            changes.push_at(placer.place(&key), &row, 1);
         };
         if self.aggregate(id).keys.is_empty() && matches!(input, Input::Tables(_)) {
             emit(Row::new(), accumulators.empty());
@@ -143,9 +144,7 @@ impl<'a> Run<'a> {
         match &input {
             Input::Delta(delta) => {
                 let positions: Vec<_> = columns.iter().map(|column| delta.position(column)).collect();
-                self.engine.rows(delta).rows.each(|row, weight| {
-                    add(&positions.iter().map(|position| row[*position].borrowed()).collect::<Vec<_>>(), weight)
-                });
+                self.engine.rows(delta).rows.each(|row, weight| add(&pick(row, &positions), weight));
             }
             Input::Tables(items) => items.iter().for_each(|from| {
                 self.engine.query(&format!("SELECT {} FROM {from}", list(&columns)), &mut |row| add(row, 1))
@@ -209,70 +208,63 @@ impl<'a> Run<'a> {
         let mut finder = Finder::new(&table, self.compiled.storage().states[&id].index, &stage.locator, self.snapshot);
         let mut writer = Writer::new(&table, self.snapshot);
         let mut folded = Folded { output, exhausted: Sorter::new(), groups: 0 };
-        changes.places(|items| {
-            for (key, mut group) in sum_by_key(items, accumulators, &order) {
-                let mut old = None;
-                if folded.output.is_some() {
-                    finder.visit(&key, items[0].place, |tuple| {
-                        old = Some((tuple.address(), tuple.row()))
-                            .filter(|(_, row)| compare_keys(&order, row, &key).is_eq());
-                        old.is_none()
-                    });
-                }
-                if let Some((_, row)) = &old {
-                    let stored = Group::decode(row[state].bytes().unwrap_or_default()).or_raise();
-                    let change = std::mem::replace(&mut group, stored);
-                    accumulators.merge(&mut group, change).or_raise();
-                }
-                if group.rows < 0 {
-                    Error::damaged("the state of a group").raise();
-                }
-                group.settle();
-                let new = match group.rows > 0 || keys.is_empty() {
-                    true if group.is_known() => {
-                        let mut row: Row = group
-                            .spellings
-                            .first()
-                            .map_or(&key, |(spelling, _)| spelling)
-                            .iter()
-                            .map(Value::owned)
-                            .collect();
-                        accumulators.finish(&group, &mut row, &server).or_raise();
-                        row.extend([items[0].place.0.into(), group.encode().into()]);
-                        Some(row)
+        let mut encoded = Vec::new();
+        let mut fold_one = |key: &[Value], mut group: Group, place: Place| {
+            let mut address = None;
+            if let Some(output) = &mut folded.output {
+                finder.visit(key, place, |tuple| {
+                    let row: Values = tuple.values().collect();
+                    if compare_keys(&order, &row, key).is_eq() {
+                        let stored = Group::decode(row[state].bytes().unwrap_or_default()).or_raise();
+                        let change = std::mem::replace(&mut group, stored);
+                        accumulators.merge(&mut group, change).or_raise();
+                        output.push(&pick(&row, &shown), -1);
+                        address = Some(tuple.address());
                     }
-                    true => {
-                        folded.exhausted.push(&key, 1);
-                        None
-                    }
-                    false => None,
-                };
-                folded.groups += 1;
-                writer.write(old.as_ref().map(|(address, row)| (*address, &row[..])), new.as_deref());
-                for (row, weight) in [(old.as_ref().map(|(_, row)| row), -1), (new.as_ref(), 1)] {
-                    if let (Some(row), Some(output)) = (row, &mut folded.output) {
-                        output
-                            .push(&shown.iter().map(|position| row[*position].borrowed()).collect::<Vec<_>>(), weight);
-                    }
+                    address.is_none()
+                });
+            }
+            folded.groups += 1;
+            group.settle();
+            match group.rows {
+                ..0 => Error::damaged("the state of a group").raise(),
+                0 if !keys.is_empty() => {}
+                _ if !group.is_known() => folded.exhausted.push(key, 1),
+                _ => {
+                    let mut values = Row::new();
+                    accumulators.finish(&group, &mut values, &server).or_raise();
+                    group.encode_into(&mut encoded);
+                    let key = group.spellings.first().map_or(key, |(spelling, _)| spelling);
+                    let mut row: Values = key.iter().chain(&values).map(Value::borrowed).collect();
+                    row.extend([place.0.into(), encoded[..].into()]);
+                    folded.output.iter_mut().for_each(|output| output.push(&pick(&row, &shown), 1));
+                    return writer.write(address.map(|address| (address, &[][..])), Some(&row));
                 }
             }
+            address.into_iter().for_each(|address| writer.delete(address));
+        };
+        changes.places(|items| match items {
+            [only] if only.weight == 1 => {
+                let (key, group) = decode(only);
+                fold_one(&key, group, only.place);
+            }
+            _ => sum_by_key(items, accumulators, &order)
+                .into_iter()
+                .for_each(|(key, group)| fold_one(&key, group, items[0].place)),
         });
         self.snapshot.advance();
         folded
     }
 }
 
+fn decode<'a>(item: &Item<'a>) -> (Values<'a>, Group) {
+    let mut key: Values = item.values().collect();
+    let group = Group::decode(key.pop().as_ref().and_then(Value::bytes).unwrap_or_default()).or_raise();
+    (key, group)
+}
+
 /// Adds up the changes of one place whose keys are equal.
-fn sum_by_key<'a>(
-    items: &[Item<'a>],
-    accumulators: &Accumulators,
-    order: &[Comparator],
-) -> Vec<(Vec<Value<'a>>, Group)> {
-    let decode = |item: &Item<'a>| {
-        let mut key: Vec<_> = item.values().collect();
-        let group = Group::decode(key.pop().as_ref().and_then(Value::bytes).unwrap_or_default()).or_raise();
-        (key, group)
-    };
+fn sum_by_key<'a>(items: &[Item<'a>], accumulators: &Accumulators, order: &[Comparator]) -> Vec<(Values<'a>, Group)> {
     let mut changes: Vec<_> = items.iter().flat_map(|item| (0..item.weight).map(|_| decode(item))).collect();
     changes.sort_by(|(a, _), (b, _)| compare_keys(order, a, b));
     changes.dedup_by(|(key, group), (kept_key, kept)| {

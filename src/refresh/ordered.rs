@@ -6,7 +6,7 @@
 use super::apply::Sink;
 use super::rows::Sorter;
 use super::storage::StateTable;
-use crate::batch::{Row, Value};
+use crate::batch::{Row, Value, pick};
 use crate::dvm::expr::SortKey;
 use crate::dvm::operators::window::{Entry, OrderedState, Seek, TIE_HASH, Window};
 use crate::dvm::operators::{Comparator, compare_nullable};
@@ -139,9 +139,7 @@ impl<'a> StoredWindow<'a> {
     fn show(&self, row: &Row, weight: i64) {
         let (positions, present) = &self.shown;
         if present.is_none_or(|position| !row[position].is_null()) {
-            self.output
-                .borrow_mut()
-                .push(&positions.iter().map(|position| row[*position].borrowed()).collect::<Vec<_>>(), weight);
+            self.output.borrow_mut().push(&pick(row, positions), weight);
         }
     }
 }

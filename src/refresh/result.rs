@@ -8,7 +8,7 @@ use super::compile::Compiled;
 use super::engine::{TRUSTED, column_type};
 use super::locate::{Finder, Placer};
 use super::rows::{Rows, Sorter};
-use crate::batch::Value;
+use crate::batch::{Value, Values};
 use crate::capture::{self, Recorder};
 use crate::catalog::Counts;
 use crate::dvm::sql::{identifier, list};
@@ -110,7 +110,7 @@ impl<'a> Change<'a> {
 
     pub fn remove_all(&mut self, snapshot: &Snapshot) {
         Relation::open(self.compiled.definition.result, Lock::AccessShare)
-            .scan(snapshot, |tuple| self.push(&tuple.values().collect::<Vec<_>>(), -1));
+            .scan(snapshot, |tuple| self.push(&tuple.values().collect::<Values>(), -1));
     }
 
     pub fn sorted(self) -> SortedChange<'a> {

@@ -7,7 +7,7 @@ use super::locate::{Finder, Placer};
 use super::pending::Pending;
 use super::result::Change;
 use super::rows::Sorter;
-use crate::batch::Value;
+use crate::batch::{Value, pick};
 use crate::catalog::{self, Counts};
 use crate::dvm::delta::{Delta, Rules};
 use crate::dvm::explain::{Measured, Measurements, Switches};
@@ -20,9 +20,14 @@ use crate::pg::{Relation, Snapshot, Writer, relation, session};
 use std::collections::HashMap;
 use std::time::Instant;
 
-/// Deltas are small beside the tables, so lookups are cheap and worth searching far for.
-pub const DELTA_SETTINGS: [(&str, &str); 3] =
-    [("random_page_cost", "1.1"), ("join_collapse_limit", "13"), ("from_collapse_limit", "13")];
+/// The planner takes a delta's lookups for random reads, though they come in key order, and
+/// underrates hashing a whole table. These tilt it toward lookups, and let it search far for them.
+pub const DELTA_SETTINGS: [(&str, &str); 4] = [
+    ("random_page_cost", "1.1"),
+    ("cpu_tuple_cost", "0.1"),
+    ("join_collapse_limit", "13"),
+    ("from_collapse_limit", "13"),
+];
 
 /// A state table with more pages than this is truncated, not emptied row by row.
 const MANY_PAGES: u32 = 64;
@@ -70,9 +75,7 @@ impl<'a> Run<'a> {
         let mut change = Change::new(self.compiled);
         if let Some(delta) = self.deltas.get(&plan.root) {
             let positions: Vec<_> = plan.columns.iter().map(|column| delta.position(column)).collect();
-            self.engine.rows(delta).rows.each(|row, weight| {
-                change.push(&positions.iter().map(|position| row[*position].borrowed()).collect::<Vec<_>>(), weight)
-            });
+            self.engine.rows(delta).rows.each(|row, weight| change.push(&pick(row, &positions), weight));
         }
         change
     }
@@ -160,7 +163,7 @@ impl<'a> Run<'a> {
         let (mut placer, mut rows) = (Self::placer(stage), Sorter::new());
         let positions: Vec<_> = stage.columns.iter().map(|column| delta.position(column)).collect();
         self.engine.rows(delta).rows.each(|values, weight| {
-            let mut row: Vec<_> = positions.iter().map(|position| values[*position].borrowed()).collect();
+            let mut row = pick(values, &positions);
             let place = placer.place(&row);
             row.push(place.0.into());
             rows.push_at(place, &row, weight);

@@ -3,7 +3,7 @@
 use super::ordered::StoredWindow;
 use super::rows::Sorter;
 use super::run::Run;
-use crate::batch::{Row, Value};
+use crate::batch::{Row, Value, pick};
 use crate::dvm::delta::Delta;
 use crate::dvm::operators::window::{Entry, OrderedState, TIE_HASH, WindowOperator};
 use crate::dvm::plan::MAX_HASHED_COLUMNS;
@@ -50,7 +50,7 @@ impl Run<'_> {
             .map(|positions| (KeyHasher::new(positions.iter().map(|own| &*stage.columns[*own].ty)), positions));
         let mut changes = Sorter::new();
         self.engine.rows(delta).rows.each(|values, weight| {
-            let mut row: Vec<_> = inputs.iter().map(|position| values[*position].borrowed()).collect();
+            let mut row = pick(values, &inputs);
             row.resize(stage.columns.len(), Value::Null);
             let [hash, identity] = hashers
                 .each_mut()

@@ -55,6 +55,8 @@ pub struct VectorizedAggregateOperator<'a> {
     keys: Vec<Option<Row>>,
     rows: Vec<i64>,
     lanes: Vec<Lane>,
+    /// How many of `keys` are known.
+    named: usize,
     key_bytes: usize,
     /// The rows that left each of the operators given to `new`.
     pub rows_passed: Vec<u64>,
@@ -89,6 +91,7 @@ impl<'a> VectorizedAggregateOperator<'a> {
             keys: Vec::new(),
             rows: Vec::new(),
             lanes: accumulators.parts.iter().map(|_| Lane::default()).collect(),
+            named: 0,
             key_bytes: 0,
             rows_passed: vec![0; operators.len()],
         }
@@ -106,9 +109,10 @@ impl<'a> VectorizedAggregateOperator<'a> {
         self.keys.resize(count, None);
         self.rows.resize(count, 0);
         let weights = batch.weights.values();
-        for (row, (group, weight)) in groups.iter().zip(weights).enumerate() {
-            self.rows[*group as usize] += weight;
+        groups.iter().zip(weights).for_each(|(group, weight)| self.rows[*group as usize] += weight);
+        for (row, group) in groups.iter().enumerate().take(if self.named < count { groups.len() } else { 0 }) {
             self.keys[*group as usize].get_or_insert_with(|| {
+                self.named += 1;
                 let key: Row = keys.iter().map(|key| key.value(row).into_owned()).collect();
                 self.key_bytes += key.iter().map(Value::size).sum::<usize>();
                 key
@@ -155,7 +159,7 @@ impl<'a> VectorizedAggregateOperator<'a> {
     /// The change of each group since the last call, except those that did not change.
     pub fn drain(&mut self) -> Vec<(Row, Group)> {
         self.grouping = Grouping::new(self.key_columns.len());
-        self.key_bytes = 0;
+        (self.named, self.key_bytes) = (0, 0);
         self.lanes.iter_mut().for_each(Lane::fold_subtotals);
         let mut lanes: Vec<_> = self.lanes.iter_mut().map(|lane| std::mem::take(lane).parts.into_iter()).collect();
         let groups = self.keys.drain(..).zip(self.rows.drain(..)).filter_map(|(key, rows)| {

@@ -115,7 +115,8 @@ impl Lowering {
             return no_rule(&format!("an ungrouped column of type {}", key.ty.sql));
         }
         // Lowering changes subqueries, and the calls are still to be compared with their uses.
-        let calls = uses.calls.iter().map(|call| self.call(node::copy(*call), &mut input)).collect::<Lowered<Vec<_>>>()?;
+        let calls =
+            uses.calls.iter().map(|call| self.call(node::copy(*call), &mut input)).collect::<Lowered<Vec<_>>>()?;
         let sets = match query.groupingSets.is_null() {
             true => vec![references.clone()],
             false => node::items(ffi::expand_grouping_sets(query.groupingSets, query.groupDistinct, -1))

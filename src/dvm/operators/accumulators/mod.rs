@@ -139,7 +139,14 @@ pub struct Group {
 
 impl Group {
     pub fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, Vec::with_capacity(64)).expect("writing to memory succeeds")
+        let mut bytes = Vec::new();
+        self.encode_into(&mut bytes);
+        bytes
+    }
+
+    pub fn encode_into(&self, bytes: &mut Vec<u8>) {
+        bytes.clear();
+        *bytes = postcard::to_extend(self, std::mem::take(bytes)).expect("writing to memory succeeds");
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
