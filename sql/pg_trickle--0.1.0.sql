@@ -185,6 +185,16 @@ CREATE FUNCTION pgtrickle.explain_delta_plan(name text) RETURNS jsonb
 CREATE FUNCTION pgtrickle.explain_stream_table(name text) RETURNS SETOF text
     LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_explain_tree';
 
+CREATE FUNCTION pgtrickle.scheduler_stats() RETURNS TABLE (
+    invalidations bigint, coalesced bigint, dispatched bigint, queue_depth bigint,
+    queue_wait_ms float8, execution_ms float8, completion_ms float8
+) LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'pgt_scheduler_stats';
+
+CREATE FUNCTION pgtrickle.health_check() RETURNS TABLE (check_name text, severity text, detail text)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_health_check';
+
+CREATE FUNCTION pgtrickle.metrics() RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_metrics';
+
 -- Like pg_views, this is open to all.
 CREATE VIEW pgtrickle.pgt_stream_tables AS
 SELECT d.id AS pgt_id, c.oid AS pgt_relid, n.nspname::text AS pgt_schema, c.relname::text AS pgt_name,
@@ -199,6 +209,12 @@ GRANT SELECT ON pgtrickle.pgt_stream_tables TO PUBLIC;
 -- Default privileges may have closed these.
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgtrickle, pgtrickle_internal TO PUBLIC;
 REVOKE ALL ON FUNCTION pgtrickle_internal.capture, pgtrickle_internal.guard, pgtrickle_internal.follow_ddl FROM PUBLIC;
+
+-- Only a restore writes definitions through SQL. This tells the scheduler of them.
+CREATE FUNCTION pgtrickle_internal.restored() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_restored';
+REVOKE ALL ON FUNCTION pgtrickle_internal.restored FROM PUBLIC;
+CREATE TRIGGER restored AFTER INSERT ON pgtrickle_internal.definitions EXECUTE FUNCTION pgtrickle_internal.restored();
+ALTER TABLE pgtrickle_internal.definitions ENABLE ALWAYS TRIGGER restored;
 
 CREATE EVENT TRIGGER pg_trickle_ddl ON ddl_command_end EXECUTE FUNCTION pgtrickle_internal.follow_ddl();
 CREATE EVENT TRIGGER pg_trickle_drop ON sql_drop EXECUTE FUNCTION pgtrickle_internal.follow_ddl();

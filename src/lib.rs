@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod dvm;
 pub mod error;
+pub mod graph;
 pub mod schedule;
 pub mod scheduler;
 

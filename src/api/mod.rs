@@ -4,7 +4,10 @@ mod arguments;
 mod ddl;
 mod define;
 mod explain;
+mod health;
 mod helpers;
+mod metrics;
+mod observed;
 mod status;
 
 use crate::catalog::Definition;
@@ -25,6 +28,10 @@ sql_functions! {
     pgt_verify => |call| Output::Word(refresh::inspect::verify(owned(call).id)),
     pgt_status => status::status,
     pgt_history => status::history,
+    pgt_metrics => metrics::metrics,
+    pgt_health_check => health::health_check,
+    pgt_scheduler_stats => health::scheduler_stats,
+    pgt_restored => |_| (capture::note_catalog_change(), Output::Nothing).1,
     pgt_explain_by_id => explain::by_id,
     pgt_explain_by_name => explain::by_name,
     pgt_explain_tree => explain::tree,
@@ -46,6 +53,7 @@ fn load() {
     hooks::install(on_event);
     pg::explain::install();
     refresh::immediate::install();
+    crate::scheduler::init();
 }
 
 fn on_event(event: Event) {

@@ -1,5 +1,6 @@
 //! How stream tables are doing, and what they have done.
 
+use super::observed::{Backlogs, staleness};
 use super::{is_owner, is_visible, named};
 use crate::batch::{Row, Value};
 use crate::catalog::history::HISTORY;
@@ -7,8 +8,7 @@ use crate::catalog::{Definition, Failures};
 use crate::error::{Error, SqlState};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::Lock;
-use crate::pg::{self, Direction, IndexScan, Snapshot, Test, text};
-use crate::refresh;
+use crate::pg::{Direction, IndexScan, Snapshot, Test, text};
 
 fn words(text: Option<&str>) -> Value<'static> {
     text.map_or(Value::Null, |text| text::value(text).into_owned())
@@ -19,9 +19,9 @@ fn interval(microseconds: i64) -> Value<'static> {
 }
 
 pub fn status(_: &Call) -> Output {
+    let mut backlogs = Backlogs::default();
     let row = |definition: Definition| -> Row {
-        let (backlog, failures) = (refresh::backlog(&definition), Failures::of(definition.id));
-        let staleness = backlog.since.map_or(0, |since| (pg::now() - since).max(0));
+        let (backlog, failures) = (backlogs.of(&definition), Failures::of(definition.id));
         vec![
             words(Some(&definition.name())),
             words(Some(definition.status())),
@@ -30,7 +30,7 @@ pub fn status(_: &Call) -> Output {
             failures.consecutive.into(),
             words(definition.schedule.as_deref()),
             backlog.data_timestamp.map_or(Value::Null, Value::Word),
-            backlog.data_timestamp.map_or(Value::Null, |_| interval(staleness)),
+            staleness(&backlog).map_or(Value::Null, |age| interval(age.as_micros() as i64)),
             words(failures.last_error.as_deref().filter(|_| is_owner(&definition))),
         ]
     };

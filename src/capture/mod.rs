@@ -61,6 +61,11 @@ pub fn on_immediate(tell: fn()) {
     ON_IMMEDIATE.set(tell);
 }
 
+/// Has the commit announced even if it writes no log, since there may now be some to trim.
+pub fn note_refresh() {
+    current(|_| ());
+}
+
 pub fn note_catalog_change() {
     current(|transaction| transaction.outcome.changed_catalog = true);
 }

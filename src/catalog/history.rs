@@ -83,6 +83,20 @@ pub fn prune(id: i64) {
     pg::transaction::next_command();
 }
 
+/// Deletes all but the stream table's last `count` entries.
+pub fn keep_latest(id: i64, count: usize) {
+    if !pg::lock::row(HISTORY.oid(), id, false) {
+        return;
+    }
+    let (table, snapshot) = (HISTORY.open(pg::lock::Lock::RowExclusive), pg::Snapshot::latest());
+    let (mut scan, mut writer) =
+        (pg::IndexScan::new(&table, HISTORY.index(), &snapshot), pg::Writer::new(&table, &snapshot));
+    scan.seek(&[(0, pg::Test::Equal, id.into())]);
+    let newest_first = std::iter::from_fn(|| scan.step(pg::Direction::Backward).map(|tuple| tuple.address()));
+    newest_first.skip(count).for_each(|address| writer.delete(address));
+    pg::transaction::next_command();
+}
+
 /// Of scheduled refreshes. One that fails by hand is rolled back with all trace of it.
 #[derive(Clone, Debug, Default)]
 pub struct Failures {

@@ -17,6 +17,12 @@ pub fn relation(oid: Oid, lock: Lock) {
     unsafe { pg_sys::LockRelationOid(oid.into(), lock as i32) }
 }
 
+/// Returns `false` if it would have to wait.
+pub fn try_relation(oid: Oid, lock: Lock) -> bool {
+    // SAFETY: any OID can be locked.
+    unsafe { pg_sys::ConditionalLockRelationOid(oid.into(), lock as i32) }
+}
+
 /// Locks the row of one of our tables that has this id, whether or not there is one. Returns
 /// `false` if that would mean waiting and `wait` is not set.
 pub fn row(table: Oid, id: i64, wait: bool) -> bool {

@@ -5,7 +5,9 @@
 //! that to the abort of the transaction; so a value that was made inside a subtransaction must
 //! not outlive it.
 
+pub mod background;
 pub mod call;
+pub mod databases;
 mod datum;
 mod error;
 pub mod explain;
@@ -24,6 +26,7 @@ mod routines;
 mod scan;
 pub mod session;
 pub mod setting;
+pub mod shared;
 mod snapshot;
 pub mod spi;
 pub mod substitute;

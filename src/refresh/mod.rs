@@ -29,10 +29,10 @@ use crate::capture;
 use crate::catalog::{Build, Definition, Frontier, Reader};
 use crate::dvm::sql::{joined, list};
 use crate::error::{Error, SqlState};
+use crate::graph;
 use crate::pg::lock::Lock;
 use crate::pg::{self, Relation, Snapshot, Timestamp, session, spi, transaction};
 use crate::schedule::Schedule;
-use crate::scheduler::graph;
 use compile::Compiled;
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -96,6 +96,7 @@ pub fn by_hand<T>(id: i64, then: impl FnOnce(&Compiled, &Snapshot) -> T) -> T {
     if !(crate::settings::is_preloaded() && crate::settings::ENABLED.get()) {
         ids.into_iter().for_each(tidy);
     }
+    capture::note_refresh();
     result
 }
 
@@ -173,7 +174,16 @@ fn blame(mut error: Error, name: &str, trigger: Trigger) -> Error {
     if trigger == Trigger::Commit {
         error.message = format!("could not maintain stream table {name}: {}", error.message);
     }
-    Error { context: Some(format!("refresh of stream table {name}")), ..error }
+    Error { context: Some(context(name)), ..error }
+}
+
+fn context(name: &str) -> String {
+    format!("refresh of stream table {name}")
+}
+
+/// Whether the error arose in the refresh of this stream table, of several that ran together.
+pub fn is_blamed(error: &Error, definition: &Definition) -> bool {
+    error.context == Some(context(&definition.name()))
 }
 
 /// Rows whose triggers have not fired are in the table but not yet in the log.

@@ -11,7 +11,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::graph::Unit;
+use crate::graph::Unit;
 
 /// A run that takes this long is slow.
 const SLOW: Duration = Duration::from_millis(500);
@@ -44,6 +44,18 @@ pub struct Counters {
     pub execution: Duration,
     /// From the oldest change to the commit of its refresh.
     pub completion: Duration,
+}
+
+impl Counters {
+    pub fn add(&mut self, later: Self) {
+        self.invalidations += later.invalidations;
+        self.coalesced += later.coalesced;
+        self.dispatched += later.dispatched;
+        self.queue_depth = later.queue_depth;
+        self.queue_wait += later.queue_wait;
+        self.execution += later.execution;
+        self.completion += later.completion;
+    }
 }
 
 /// Names a run.
@@ -238,11 +250,6 @@ impl Queue {
             }
         }
         best.map(|(_, _, position)| position)
-    }
-
-    /// The members of the unit that [`Queue::next`] chose.
-    pub fn members(&self, position: usize) -> &[i64] {
-        &self.units[position].members
     }
 
     /// Starts the unit that [`Queue::next`] chose.

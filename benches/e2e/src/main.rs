@@ -9,6 +9,7 @@ mod measure;
 mod memory;
 mod pgbench;
 mod report;
+mod scheduler;
 mod sliding;
 mod tpch;
 mod twins;
@@ -19,7 +20,10 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 use harness::Mode;
 
+use pgbench::Upkeep;
 use report::Report;
+
+const PLATEAU_MINUTES: u32 = 10;
 
 /// End-to-end benchmarks of pg_trickle. With no command, runs them all.
 #[derive(Parser)]
@@ -53,7 +57,7 @@ struct Options {
     /// `tpch`: the queries to run, as in 1,6,17 [default: all]
     #[arg(long, global = true, value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=22))]
     queries: Vec<u8>,
-    /// `immediate`: the length of each pgbench run
+    /// `immediate`, `scheduled`: the length of each pgbench run
     #[arg(long, global = true, default_value_t = 10)]
     seconds: u32,
 }
@@ -87,6 +91,15 @@ enum Benchmark {
     Reordering(Choice),
     /// A join with and without prefetching, on a cold cache and on a warm one
     Cold,
+    /// The scheduler: fan-out, a bulk load, freshness and an idle database
+    Scheduler,
+    /// pgbench with three stream tables at 1s against none
+    Scheduled,
+    /// The size of the log, history and state under minutes of pgbench
+    Plateau {
+        #[arg(default_value_t = PLATEAU_MINUTES)]
+        minutes: u32,
+    },
     /// pgbench with three IMMEDIATE stream tables against none
     Immediate,
     /// A "last hour" aggregate against REFRESH MATERIALIZED VIEW
@@ -104,6 +117,9 @@ impl Benchmark {
             Self::Auto(any()),
             Self::Reordering(any()),
             Self::Cold,
+            Self::Scheduler,
+            Self::Scheduled,
+            Self::Plateau { minutes: PLATEAU_MINUTES },
             Self::Immediate,
             Self::Sliding,
         ]
@@ -118,7 +134,10 @@ impl Benchmark {
             Self::Auto(choice) => auto::run(options, &choice.names, report),
             Self::Reordering(choice) => workloads::reordering(options, &choice.names, report),
             Self::Cold => cold::run(options, report),
-            Self::Immediate => pgbench::run(options, report),
+            Self::Scheduler => scheduler::run(options, report),
+            Self::Scheduled => pgbench::run(options, Upkeep::EverySecond, report),
+            Self::Plateau { minutes } => pgbench::plateau(options, *minutes, report),
+            Self::Immediate => pgbench::run(options, Upkeep::Immediate, report),
             Self::Sliding => sliding::run(options, report),
         }
     }

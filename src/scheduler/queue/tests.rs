@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 
-use super::super::graph::Cadence;
 use super::*;
+use crate::graph::Cadence;
 use crate::schedule::Schedule;
 
 fn ms(count: u64) -> Duration {

@@ -2,9 +2,11 @@
 
 pub mod bank;
 mod overlap;
+mod reports;
 
 use harness::{Database, Mode, Row, Session, SqlError, Stream};
 pub use overlap::{GATED, Gate, Running};
+pub use reports::{Metrics, health};
 
 pub const ROWS: Stream = Stream::new("st_rows", "SELECT id, grp, v FROM public.src");
 pub const TOTALS: Stream =

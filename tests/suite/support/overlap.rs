@@ -76,7 +76,12 @@ impl Gate {
             "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'
              AND backend_type ~* '{backend_type}'"
         );
-        wait_until(&format!("a {backend_type} is at the gate"), || self.0.count(&waiting) > 0);
-        self.0.value(&format!("SELECT pid FROM {waiting}")).parse().expect("a process id")
+        // A worker leaves the gate now and then, so one look must both find it and name it.
+        let mut found = Vec::new();
+        wait_until(&format!("a {backend_type} is at the gate"), || {
+            found = self.0.values(&format!("SELECT pid FROM {waiting}"));
+            !found.is_empty()
+        });
+        found[0].parse().expect("a process id")
     }
 }

@@ -1,0 +1,114 @@
+//! `health_check()` and `scheduler_stats()`. `docs/scheduler.md` says what each row and column means.
+
+use super::observed::{Observed, StreamTable};
+use crate::batch::Value;
+use crate::dvm::sql::list;
+use crate::pg::call::{Call, Output};
+use crate::pg::{text, transaction};
+use crate::scheduler::{self, Status};
+use crate::settings;
+use std::time::Duration;
+
+/// A refresh takes time, so not even the schedule `0s` is late at once.
+const GRACE: Duration = Duration::from_secs(1);
+/// For how long a shortage of slots is reported.
+const RECENT: Duration = Duration::from_secs(300);
+const MOST_NAMES: usize = 10;
+
+const OK: &str = "OK";
+const WARN: &str = "WARN";
+const ERROR: &str = "ERROR";
+
+/// A severity and a detail.
+type Verdict = (&'static str, String);
+
+pub fn scheduler_stats(_: &Call) -> Output {
+    let counters = scheduler::status().map(|status| status.counters).unwrap_or_default();
+    let counts = [counters.invalidations, counters.coalesced, counters.dispatched, counters.queue_depth];
+    let times = [counters.queue_wait, counters.execution, counters.completion];
+    let (counts, times) =
+        (counts.map(|count| Value::from(count as i64)), times.map(|time| (time.as_micros() as f64 / 1000.0).into()));
+    Output::Rows(vec![counts.into_iter().chain(times).collect()])
+}
+
+pub fn health_check(_: &Call) -> Output {
+    let (Observed { tables, sources }, status) = (Observed::now(), scheduler::status());
+    let those =
+        |test: fn(&StreamTable) -> bool| tables.iter().filter(|table| test(table)).map(|table| &*table.name).collect();
+    let large = sources.values().filter(|source| source.log_bytes > settings::MAX_LOG_MEGABYTES.get() << 19);
+    let checks = [
+        ("scheduler", scheduler(status.as_ref(), tables.iter().any(is_scheduled))),
+        ("worker_slots", worker_slots(status.as_ref())),
+        (
+            "failures",
+            naming(
+                those(|table| table.failures.consecutive > 0),
+                ERROR,
+                "failing",
+                "See last_error in pgtrickle.pgt_status().",
+            ),
+        ),
+        ("staleness", naming(those(is_late), WARN, "behind schedule", "They are slow, locked or short of workers.")),
+        (
+            "suspended",
+            naming(
+                those(|table| table.definition.is_suspended),
+                WARN,
+                "suspended",
+                "Their changes are still being logged.",
+            ),
+        ),
+        (
+            "change_logs",
+            naming(
+                large.map(|source| &*source.name).collect(),
+                WARN,
+                "over half of pg_trickle.max_log_size",
+                "Refresh the stream tables that read them.",
+            ),
+        ),
+    ];
+    let row = |(name, (severity, detail)): (&str, Verdict)| {
+        [name, severity, &detail].map(|words| text::value(words).into_owned()).into()
+    };
+    Output::Rows(checks.into_iter().map(row).collect())
+}
+
+fn is_scheduled(table: &StreamTable) -> bool {
+    !table.definition.is_suspended && table.definition.schedule.as_deref().is_some_and(|schedule| schedule != "manual")
+}
+
+fn is_late(table: &StreamTable) -> bool {
+    is_scheduled(table)
+        && table.staleness.zip(table.wanted).is_some_and(|(staleness, wanted)| staleness > wanted + GRACE)
+}
+
+fn scheduler(status: Option<&Status>, is_needed: bool) -> Verdict {
+    let (severity, detail) = match status {
+        _ if transaction::is_standby() => (OK, "This is a standby: refreshes run on the primary."),
+        None => (ERROR, "No schedule runs: add pg_trickle to shared_preload_libraries and restart the server."),
+        _ if !settings::ENABLED.get() => (WARN, "No schedule runs: pg_trickle.enabled is off."),
+        Some(Status { has_launcher: false, .. }) => {
+            (ERROR, "The launcher is not running: see the server's log and max_worker_processes.")
+        }
+        Some(_) => (OK, "The scheduler is running."),
+    };
+    (if is_needed { severity } else { OK }, detail.into())
+}
+
+fn worker_slots(status: Option<&Status>) -> Verdict {
+    match status.and_then(|status| status.last_shortage).filter(|&age| age < RECENT) {
+        Some(age) => {
+            (WARN, format!("A process found no free slot {} s ago: raise max_worker_processes.", age.as_secs()))
+        }
+        None => (OK, "No process has lacked a slot lately.".into()),
+    }
+}
+
+fn naming(names: Vec<&str>, severity: &'static str, state: &str, advice: &str) -> Verdict {
+    if names.is_empty() {
+        return (OK, format!("None is {state}."));
+    }
+    let more = if names.len() > MOST_NAMES { ", ..." } else { "" };
+    (severity, format!("{} {state}: {}{more}. {advice}", names.len(), list(names.iter().take(MOST_NAMES))))
+}

@@ -1,0 +1,162 @@
+//! A worker: runs the jobs that its scheduler hands it, one at a time.
+
+use std::collections::BTreeSet;
+use std::ffi::CStr;
+use std::time::Duration;
+
+use super::board::{Job, with_board};
+use super::directory::schedule_of;
+use crate::capture::cleanup;
+use crate::catalog::{self, Definition, Reader, history};
+use crate::dvm::sql::list;
+use crate::error::{Error, Result, SqlState};
+use crate::pg::lock::{self, Lock};
+use crate::pg::shared::Process;
+use crate::pg::{self, Oid, Snapshot, Timestamp, background, relation};
+use crate::refresh::{self, Scheduled};
+use crate::schedule::Schedule;
+use crate::scheduler::queue::Outcome;
+
+/// The most history that is kept for one stream table.
+const HISTORY_ROWS: usize = 1000;
+
+/// What a database's owner must not be able to change for us, and how we wait for locks.
+const SETTINGS: [(&CStr, &CStr); 9] = [
+    (c"role", c"none"),
+    (c"search_path", c"pg_catalog, pg_temp"),
+    (c"default_transaction_isolation", c"read committed"),
+    (c"default_transaction_read_only", c"off"),
+    (c"transaction_timeout", c"0"),
+    (c"exit_on_error", c"off"),
+    // A refresh that a crash loses is run again, from the log that it has not yet let go.
+    (c"synchronous_commit", c"off"),
+    // We give way before a user's session would find a deadlock, but after autovacuum has.
+    (c"deadlock_timeout", c"100ms"),
+    (c"lock_timeout", c"500ms"),
+];
+
+pub fn connect(database: Oid) {
+    background::connect(Some(database), &SETTINGS);
+}
+
+pub fn main(number: u32) {
+    let database = with_board(|board| {
+        let seat = board.seat(number)?;
+        seat.worker = Some(Process::current());
+        Some(seat.database)
+    });
+    let Some(database) = database else { return };
+    connect(database);
+    background::show(None);
+    while let Some(job) = with_board(|board| board.seat(number).is_some().then(|| board.take_job(number))) {
+        match job {
+            Some(job) => {
+                background::reload();
+                let outcome = perform(&job);
+                with_board(|board| board.report(number, outcome)).into_iter().for_each(Process::wake);
+            }
+            None => _ = background::sleep(None),
+        }
+    }
+}
+
+pub fn perform(job: &Job) -> Outcome {
+    let outcome = match job {
+        Job::Refresh { members, ready } => refresh(members, ready.elapsed()),
+        Job::Housekeeping => keep_house().unwrap_or_else(|error| {
+            // The extension may just have been dropped.
+            if !is_blocking(&error) && background::transaction(catalog::exists).unwrap_or(true) {
+                pg::warning(error);
+            }
+            Outcome::Failed
+        }),
+    };
+    background::reset_session();
+    background::show(None);
+    outcome
+}
+
+/// Whether the error came of another transaction, and so says nothing about ours.
+pub fn is_blocking(error: &Error) -> bool {
+    matches!(&error.state.0, b"55P03" | b"40P01" | b"40001")
+}
+
+fn refresh(ids: &[i64], queue_wait: Duration) -> Outcome {
+    let start = pg::now();
+    let attempt = background::transaction(|| {
+        let Some(definitions) = claim(ids) else { return Outcome::Blocked };
+        background::show(Some(&format!("refreshing {}", list(definitions.iter().map(Definition::name)))));
+        match refresh::scheduled(ids, queue_wait) {
+            Scheduled::Done => Outcome::Done,
+            Scheduled::Restoring => Outcome::Blocked,
+        }
+    });
+    attempt.unwrap_or_else(|error| {
+        if is_blocking(&error) {
+            return Outcome::Blocked;
+        }
+        let recorded = background::transaction(|| record_failure(ids, start, queue_wait, &error));
+        recorded.err().into_iter().for_each(pg::warning);
+        Outcome::Failed
+    })
+}
+
+/// Takes the locks that are commonly held by others, without waiting, so that any number of locked
+/// stream tables cost the pool nothing. Also gives `None` if the scheduler has yet to learn that one
+/// was dropped or taken off its schedule.
+fn claim(ids: &[i64]) -> Option<Vec<Definition>> {
+    catalog::exists().then_some(())?;
+    let snapshot = Snapshot::latest();
+    for &id in ids {
+        let is_free = lock::try_relation(Definition::find(id)?.result, Lock::RowExclusive)
+            && Reader::of(id, &snapshot).iter().all(|reader| lock::try_relation(reader.relation, Lock::AccessShare));
+        is_free.then_some(())?;
+    }
+    ids.iter().all(|&id| Definition::try_lock(id)).then_some(())?;
+    ids.iter().map(|&id| Definition::find(id).filter(|own| schedule_of(own) != Some(Schedule::Manual))).collect()
+}
+
+/// A message can quote data, so in a diamond group it is shown to no other owner.
+fn record_failure(ids: &[i64], start: Timestamp, queue_wait: Duration, error: &Error) {
+    if !catalog::exists() {
+        return;
+    }
+    let members: Vec<_> =
+        ids.iter().collect::<BTreeSet<_>>().into_iter().filter_map(|&id| Definition::find(id)).collect();
+    let culprit = members.iter().find(|member| refresh::is_blamed(error, member));
+    let has_one_owner = members.iter().map(|member| relation::owner(member.result)).collect::<BTreeSet<_>>().len() == 1;
+    if !members.is_empty() {
+        let message = format!("could not refresh {}: {error}", list(members.iter().map(Definition::name)));
+        pg::warning(Error { message, ..error.clone() });
+    }
+    for member in &members {
+        let in_group = |cause: &str| Error::new(SqlState::WRONG_STATE, format!("its diamond group failed: {cause}"));
+        let shown = match culprit {
+            Some(culprit) if culprit.id == member.id => error.clone(),
+            Some(culprit) => in_group(&format!("see {}", culprit.name())),
+            None if has_one_owner => error.clone(),
+            None => in_group("see the server's log"),
+        };
+        catalog::record_failure(member.id, start, queue_wait, &shown);
+    }
+}
+
+/// Each step has a transaction of its own, so that it holds few locks, and briefly.
+fn keep_house() -> Result<Outcome> {
+    background::show(Some("trimming change logs and history"));
+    let (relations, definitions) = background::transaction(|| {
+        (Reader::all().iter().map(|reader| reader.relation).collect::<BTreeSet<_>>(), Definition::all())
+    })?;
+    let mut is_complete = true;
+    for relation in relations {
+        is_complete &= background::transaction(|| cleanup::trim(relation))?;
+    }
+    for definition in definitions {
+        is_complete &= background::transaction(|| {
+            history::prune(definition.id);
+            history::keep_latest(definition.id, HISTORY_ROWS);
+            cleanup::trim_marks(&definition)
+        })?;
+    }
+    Ok(if is_complete { Outcome::Done } else { Outcome::Blocked })
+}
