@@ -33,6 +33,29 @@ pub struct Counts {
     pub deleted: u64,
 }
 
+impl Counts {
+    /// Counts a write, by which of its rows exist.
+    pub fn count(&mut self, has_old: bool, has_new: bool) {
+        match (has_old, has_new) {
+            (true, true) => self.updated += 1,
+            (true, false) => self.deleted += 1,
+            (false, _) => self.inserted += 1,
+        }
+    }
+}
+
+impl std::ops::Add for Counts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            inserted: self.inserted + other.inserted,
+            updated: self.updated + other.updated,
+            deleted: self.deleted + other.deleted,
+        }
+    }
+}
+
 pub struct Entry<'a> {
     pub start: Timestamp,
     pub action: Action,

@@ -215,7 +215,11 @@ struct Estimate<'a> {
 
 impl Estimate<'_> {
     fn size(&mut self, id: NodeId) -> f64 {
-        self.engine.estimate(&self.plan.rows(id)).max(1.0)
+        let (plan, mut below) = (self.plan, [id].into_iter().chain(self.plan.tree[id].inputs.first().copied()));
+        let rows = below
+            .find(|own| plan.shown_groups(*own).is_some())
+            .map_or_else(|| plan.rows(id), |own| plan.definition(own));
+        self.engine.estimate(&rows).max(1.0)
     }
 
     fn operator(&mut self, id: NodeId, measured: Option<f64>) -> f64 {

@@ -122,6 +122,18 @@ impl Plan {
         self.stages.get(&id).is_some_and(|stage| stage.kind == kind)
     }
 
+    /// For an aggregate whose rows are the result's, and mostly tell its state: the position in the
+    /// result of each of its columns.
+    pub fn shown_groups(&self, id: NodeId) -> Option<Vec<usize>> {
+        let (Op::Union(columns), Op::Aggregate(aggregate)) = (&self.tree[self.root].op, &self.tree[id].op) else {
+            return None;
+        };
+        let is_last = self.tree[self.root].inputs == [id] && self.is_stage(id, StageKind::Accumulate);
+        let own = Some(&self.stages.get(&id)?.columns)
+            .filter(|own| is_last && own.len() == columns.len() && aggregate.is_told_by_values())?;
+        own.iter().map(|column| columns.iter().position(|(_, from)| from[0] == *column)).collect()
+    }
+
     /// Whether the node has a delta of its own. A correlated one is only evaluated, row by row.
     pub fn has_delta(&self, id: NodeId) -> bool {
         self.tree[id].free.is_empty() && !matches!(self.tree[id].op, Op::Collect(..))

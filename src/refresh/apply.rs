@@ -58,7 +58,7 @@ pub fn apply(rows: &Rows, pass: Pass, finder: &mut Finder, sink: &mut dyn Sink, 
                     .filter(|found| unmatched[*found] > 0)
                 {
                     let new = added.next();
-                    *(if new.is_some() { &mut counts.updated } else { &mut counts.deleted }) += 1;
+                    counts.count(true, new.is_some());
                     sink.write(Some((tuple.address(), &old)), new.as_deref());
                     (unmatched[found], left) = (unmatched[found] - 1, left - 1);
                 }
@@ -69,7 +69,7 @@ pub fn apply(rows: &Rows, pass: Pass, finder: &mut Finder, sink: &mut dyn Sink, 
             }
         }
         for row in added {
-            counts.inserted += 1;
+            counts.count(false, true);
             sink.write(None, Some(&row));
         }
     });

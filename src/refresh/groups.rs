@@ -49,7 +49,7 @@ fn compare_keys(order: &[Comparator], a: &[Value], b: &[Value]) -> Ordering {
 }
 
 impl<'a> Run<'a> {
-    fn aggregate(&self, id: NodeId) -> &'a Aggregate {
+    pub fn aggregate(&self, id: NodeId) -> &'a Aggregate {
         let Op::Aggregate(aggregate) = &self.plan.tree[id].op else { unreachable!("the stage is an aggregate") };
         aggregate
     }
@@ -62,6 +62,10 @@ impl<'a> Run<'a> {
         };
         let accumulators = Accumulators::new(aggregate, &self.engine.server());
         let changes = Some(self.reduce(id, &accumulators, input)).filter(|changes| changes.count > 0)?;
+        if let Some(shown) = plan.shown_groups(id) {
+            let output = self.fold_into_result(id, &accumulators, &changes, &shown, false);
+            return self.engine.hold(output, &plan.stages[&id].columns);
+        }
         let Folded { output, exhausted, .. } = self.fold(id, &accumulators, &changes, Some(Sorter::new()));
         let output = match self.engine.hold(exhausted, &aggregate.keys) {
             Some(keys) => {
@@ -80,7 +84,10 @@ impl<'a> Run<'a> {
     pub fn fill_groups(&mut self, id: NodeId) -> u64 {
         let accumulators = Accumulators::new(self.aggregate(id), &self.engine.server());
         let groups = self.reduce(id, &accumulators, Input::Tables(vec![self.plan.item(self.plan.tree[id].inputs[0])]));
-        self.fold(id, &accumulators, &groups, None).groups
+        let Some(shown) = self.plan.shown_groups(id) else { return self.fold(id, &accumulators, &groups, None).groups };
+        let rows = self.fold_into_result(id, &accumulators, &groups, &shown, true);
+        self.deltas.extend(self.engine.hold(rows, &self.plan.stages[&id].columns).map(|rows| (id, rows)));
+        self.deltas.get(&id).map_or(0, |rows| rows.rows)
     }
 
     /// Rows of a key and an encoded group.
@@ -209,7 +216,7 @@ impl<'a> Run<'a> {
         let mut writer = Writer::new(&table, self.snapshot);
         let mut folded = Folded { output, exhausted: Sorter::new(), groups: 0 };
         let mut encoded = Vec::new();
-        let mut fold_one = |key: &[Value], mut group: Group, place: Place| {
+        each_group(changes, accumulators, &order, |key, mut group, place| {
             let mut address = None;
             if let Some(output) = &mut folded.output {
                 finder.visit(key, place, |tuple| {
@@ -242,19 +249,28 @@ impl<'a> Run<'a> {
                 }
             }
             address.into_iter().for_each(|address| writer.delete(address));
-        };
-        changes.places(|items| match items {
-            [only] if only.weight == 1 => {
-                let (key, group) = decode(only);
-                fold_one(&key, group, only.place);
-            }
-            _ => sum_by_key(items, accumulators, &order)
-                .into_iter()
-                .for_each(|(key, group)| fold_one(&key, group, items[0].place)),
         });
         self.snapshot.advance();
         folded
     }
+}
+
+/// Visits each key once, with the sum of its changes.
+pub fn each_group(
+    changes: &Rows,
+    accumulators: &Accumulators,
+    order: &[Comparator],
+    mut visit: impl FnMut(&[Value], Group, Place),
+) {
+    changes.places(|items| match items {
+        [only] if only.weight == 1 => {
+            let (key, group) = decode(only);
+            visit(&key, group, only.place);
+        }
+        _ => sum_by_key(items, accumulators, order)
+            .into_iter()
+            .for_each(|(key, group)| visit(&key, group, items[0].place)),
+    });
 }
 
 fn decode<'a>(item: &Item<'a>) -> (Values<'a>, Group) {

@@ -15,6 +15,7 @@ mod locate;
 mod ordered;
 mod pending;
 pub mod result;
+mod result_groups;
 mod rows;
 mod run;
 mod single;

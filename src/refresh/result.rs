@@ -43,9 +43,21 @@ pub fn empty(definition: &crate::catalog::Definition) {
     snapshot.advance();
 }
 
-struct Direct<'a> {
+pub struct Direct<'a> {
     writer: Writer<'a>,
     readers: Option<Recorder>,
+}
+
+impl<'a> Direct<'a> {
+    /// `None` if the table has triggers that must fire.
+    pub fn new(table: &'a Relation, snapshot: &'a Snapshot) -> Option<Self> {
+        let is_ours = |name: &str| name == GUARD || capture::triggers::NAMES.contains(&name);
+        table
+            .triggers()
+            .iter()
+            .all(|trigger| is_ours(&trigger.name))
+            .then(|| Self { writer: Writer::new(table, snapshot), readers: Recorder::new(table.oid()) })
+    }
 }
 
 impl Sink for Direct<'_> {
@@ -148,12 +160,7 @@ impl SortedChange<'_> {
 
 fn write(compiled: &Compiled, table: &Relation, rows: &Rows, pass: Pass, snapshot: &Snapshot, counts: &mut Counts) {
     let mut finder = Finder::new(table, compiled.storage().result_index, &compiled.locator, snapshot);
-    if table
-        .triggers()
-        .iter()
-        .all(|trigger| trigger.name == GUARD || capture::triggers::NAMES.contains(&trigger.name.as_str()))
-    {
-        let mut sink = Direct { writer: Writer::new(table, snapshot), readers: Recorder::new(table.oid()) };
+    if let Some(mut sink) = Direct::new(table, snapshot) {
         apply(rows, pass, &mut finder, &mut sink, counts);
     } else {
         const TID_AND_BOOLEAN: [pg::ColumnType; 2] = [(27, -1, 0), (16, -1, 0)];

@@ -43,6 +43,8 @@ pub struct Run<'a> {
     pub measurements: Measurements,
     /// Why a stage had to be run afresh.
     pub afresh: Option<String>,
+    /// The rows of the stream table that an operator has written itself.
+    pub written: Counts,
 }
 
 impl<'a> Run<'a> {
@@ -58,6 +60,7 @@ impl<'a> Run<'a> {
             deltas: HashMap::new(),
             measurements: Measurements::new(),
             afresh: None,
+            written: Counts::default(),
         }
     }
 
@@ -72,9 +75,18 @@ impl<'a> Run<'a> {
             self.deltas.retain(|node, _| last_uses[node] > id);
             self.engine.held.retain(|name, _| self.deltas.values().any(|delta| delta.name == *name));
         }
+        let written = self.written;
+        if let Some(last) = plan.tree[plan.root].inputs.first().filter(|id| plan.shown_groups(**id).is_some()) {
+            self.measurements.entry(last.0).or_default().rows +=
+                written.inserted + 2 * written.updated + written.deleted;
+        }
+        self.root_change()
+    }
+
+    fn root_change(&self) -> Change<'a> {
         let mut change = Change::new(self.compiled);
-        if let Some(delta) = self.deltas.get(&plan.root) {
-            let positions: Vec<_> = plan.columns.iter().map(|column| delta.position(column)).collect();
+        if let Some(delta) = self.deltas.get(&self.plan.root) {
+            let positions: Vec<_> = self.plan.columns.iter().map(|column| delta.position(column)).collect();
             self.engine.rows(delta).rows.each(|row, weight| change.push(&pick(row, &positions), weight));
         }
         change
@@ -194,6 +206,13 @@ impl<'a> Run<'a> {
                 drop(table);
                 catalog::maintain(|| spi::execute(&format!("ANALYZE {name}")));
             }
+        }
+        if plan.shown_groups(plan.tree[plan.root].inputs[0]).is_some() {
+            let rows = self.measure(plan.root, |run| run.delta(plan.root));
+            self.deltas.extend(rows.map(|rows| (plan.root, rows)));
+            let mut change = self.root_change();
+            change.remove_all(self.snapshot);
+            return change;
         }
         let sql = format!("SELECT {} FROM {}", list(&plan.columns), plan.item(plan.root));
         self.measure(plan.root, |run| {

@@ -73,7 +73,8 @@ impl Refresh<'_> {
             let (started, mut run) = (Instant::now(), Run::new(self.compiled, plan, self.pending, self.snapshot));
             run.engine.workers = workers;
             let change = run.differential();
-            Outcome { measurements: Some(run.measurements), ..Outcome::of(change, started, run.afresh, self.snapshot) }
+            let outcome = Outcome::of(change, started, run.afresh, self.snapshot);
+            Outcome { measurements: Some(run.measurements), counts: outcome.counts + run.written, ..outcome }
         });
         outcome.unwrap_or_else(|error| self.recompute(format!("the differential refresh failed: {error}")))
     }

@@ -180,7 +180,10 @@ fn create_state(plan: &Plan) {
     for (id, stage) in &plan.stages {
         let (table, attributes) = (format!("{INTERNAL}.{}", stage.table), stage.attributes());
         let columns = list(attributes.iter().map(|(name, ty)| format!("{name} {}{}", ty.sql, ty.collate)));
-        let fill = if stage.kind == StageKind::Accumulate { 45 } else { 90 };
+        // Where all rows of a page change at once, room for them keeps the updates out of the indexes.
+        let is_rewritten =
+            stage.kind == StageKind::Accumulate || stage.kind == StageKind::Window && plan.window(*id).shifts_rows();
+        let fill = if is_rewritten { 45 } else { 90 };
         let mut commands = vec![
             format!("CREATE TABLE {table} ({columns}) USING heap WITH (fillfactor = {fill})"),
             format!("ALTER TABLE {table} REPLICA IDENTITY FULL"),

@@ -5,7 +5,7 @@
 
 use super::accumulators::Function;
 use crate::dvm::delta::{Delta, Engine, Rules};
-use crate::dvm::expr::{Column, Columns, Expr};
+use crate::dvm::expr::{Column, Columns, Expr, Family};
 use crate::dvm::plan::Plan;
 use crate::dvm::sql::{all, hash_of, joined, leading, list};
 use crate::dvm::tree::{NodeId, Op, OpTree};
@@ -59,6 +59,22 @@ impl Aggregate {
     pub fn accumulates(&self) -> bool {
         self.keys.iter().all(|key| key.ty.sortable)
             && self.calls.iter().all(|call| call.fold.as_ref().is_some_and(|fold| !fold.distinct))
+    }
+
+    /// Whether a group's values usually give its state: it shows a count, and every exact sum.
+    pub fn is_told_by_values(&self) -> bool {
+        let folds = || self.calls.iter().filter_map(|call| call.fold.as_ref());
+        let shows_sum = |argument: &Column| {
+            matches!(argument.ty.family, Family::Integer | Family::Numeric)
+                && folds().any(|own| own.function == Function::Sum && own.argument.as_ref() == Some(argument))
+        };
+        let is_told = |fold: &Fold| match fold.function {
+            Function::Count => true,
+            Function::Sum | Function::Avg => fold.argument.iter().all(shows_sum),
+            _ => false,
+        };
+        let has_plain_keys = !self.keys.is_empty() && self.keys.iter().all(|key| key.ty.equal_is_identical);
+        has_plain_keys && folds().any(|fold| fold.function == Function::Count) && folds().all(is_told)
     }
 
     /// The groups of the rows in `from`. `weight` is selected last, unless it is empty.

@@ -230,6 +230,26 @@ impl Accumulators {
         parts.try_for_each(|(((accumulator, _), part), other)| accumulator.merge(part, other))
     }
 
+    /// The state of a group that shows these values, if each of its rows has every argument.
+    pub fn guess(&self, values: &[Value]) -> Option<Group> {
+        let calls = || self.calls.iter().zip(values);
+        let rows = calls()
+            .filter(|((function, ..), _)| *function == Function::Count)
+            .map(|(_, count)| count.word())
+            .max()??;
+        let part = |part: usize| {
+            let shows = |(function, _, parts): &(Function, _, Vec<usize>)| {
+                matches!(function, Function::Count | Function::Sum) && parts[..] == [part]
+            };
+            match calls().find(|(call, _)| shows(call))? {
+                ((Function::Count, ..), count) => count.word().map(Part::Count),
+                (_, Value::Null) => Some(Part::Sum(Sum::default())),
+                ((_, ty, _), total) => Sum::resumed(ty.family, total, rows).map(Part::Sum),
+            }
+        };
+        Some(Group { rows, spellings: Vec::new(), parts: (0..self.parts.len()).map(part).collect::<Option<_>>()? })
+    }
+
     /// Appends the value of each call.
     pub fn finish(&self, group: &Group, row: &mut Row, server: &dyn Server) -> Result<()> {
         for (function, ty, parts) in &self.calls {

@@ -156,6 +156,12 @@ impl Window {
         self.indexed_order().iter().any(|key| !key.column.ty.short)
     }
 
+    /// Whether one change can alter the values of all the rows after it.
+    pub fn shifts_rows(&self) -> bool {
+        let shifts = |call: &Call| !matches!(call.strategy(), Strategy::Neighbour | Strategy::Moving);
+        self.cap.is_none() && self.calls.iter().any(shifts)
+    }
+
     pub fn retain(&mut self, needed: &Columns) {
         let helpers: Columns =
             self.calls.iter().filter(|call| needed.contains(&call.column)).flat_map(Call::helpers).collect();
