@@ -162,8 +162,9 @@ pub fn sleep(deadline: Option<Instant>) -> bool {
         pg_sys::WaitLatch(pg_sys::MyLatch, events as c_int, milliseconds, pg_sys::PG_WAIT_EXTENSION);
         pg_sys::ResetLatch(pg_sys::MyLatch);
         if (&raw const pg_sys::ProcDiePending).read_volatile() != 0 {
-            // Unlike the server's own exit, this logs no FATAL: nothing was interrupted.
-            pg_sys::proc_exit(1);
+            // Unlike the server's own exit, this logs no FATAL: nothing was interrupted. Only a failing
+            // exit has the server start another.
+            pg_sys::proc_exit(((*pg_sys::MyBgworkerEntry).bgw_restart_time != pg_sys::BGW_NEVER_RESTART).into());
         }
         (&raw mut pg_sys::QueryCancelPending).write_volatile(0);
         check_for_interrupts();
@@ -195,7 +196,9 @@ pub fn transaction<T>(work: impl FnOnce() -> T) -> Result<T> {
         let outcome = catch(|| {
             pg_sys::SetCurrentStatementStartTimestamp();
             pg_sys::StartTransactionCommand();
+            pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
             let result = work();
+            pg_sys::PopActiveSnapshot();
             pg_sys::CommitTransactionCommand();
             result
         });

@@ -161,6 +161,7 @@ fn vacate(database: pg_sys::Oid, need: Need) {
     }
 }
 
+static ON_EXTENSION_DROP: Local<fn()> = Local::new(|| ());
 static NEXT_UTILITY_HOOK: Local<pg_sys::ProcessUtility_hook_type> = Local::new(None);
 
 #[allow(clippy::too_many_arguments)]
@@ -190,6 +191,10 @@ unsafe extern "C-unwind" fn utility(
     // SAFETY: the arguments are the server's, and nothing here needs dropping.
     unsafe {
         boundary(|| {
+            let drop = node::cast::<pg_sys::DropStmt>((*statement).utilityStmt, NodeTag::T_DropStmt);
+            if drop.is_some_and(|drop| drop.removeType == pg_sys::ObjectType::OBJECT_EXTENSION) {
+                ON_EXTENSION_DROP.get()();
+            }
             if let Some((name, need)) = needed_empty((*statement).utilityStmt) {
                 let database = pg_sys::get_database_oid(name, true);
                 if !pg_sys::XactReadOnly && is_allowed(database, need) {
@@ -202,8 +207,10 @@ unsafe extern "C-unwind" fn utility(
     }
 }
 
-/// Called once, as the library is preloaded.
-pub fn make_way_for_commands() {
+/// Called once, as the library is preloaded. `on_extension_drop` runs before any `DROP EXTENSION`,
+/// which an extension's own event triggers do not live to see.
+pub fn make_way_for_commands(on_extension_drop: fn()) {
+    ON_EXTENSION_DROP.set(on_extension_drop);
     // SAFETY: the hook has the server's signature, and a library is never unloaded.
     unsafe {
         NEXT_UTILITY_HOOK.set(pg_sys::ProcessUtility_hook);

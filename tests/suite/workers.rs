@@ -198,6 +198,7 @@ fn a_reader_too_far_behind_is_let_go_and_recomputes() {
     db.run("INSERT INTO src SELECT g, g % 20, g FROM generate_series(1000, 200000) g");
     db.wait_until_current(TOTALS);
     wait_until("the log is trimmed", || log_bytes(&db) == 0.0);
+    db.run("DELETE FROM src WHERE id > 1000");
     db.assert_recomputes(ROWS);
     assert_working(&db, &[ROWS]);
 }

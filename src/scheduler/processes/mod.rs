@@ -34,7 +34,7 @@ pub fn init() {
     if hooks::is_preloading() {
         BOARD.reserve();
         LAUNCHER.keep_running();
-        databases::make_way_for_commands();
+        databases::make_way_for_commands(capture::note_catalog_change);
         capture::on_commit(announce);
     }
 }

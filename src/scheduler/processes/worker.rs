@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::board::{Job, with_board};
 use super::directory::schedule_of;
-use crate::capture::cleanup;
+use crate::capture::{self, cleanup};
 use crate::catalog::{self, Definition, Reader, history};
 use crate::dvm::sql::list;
 use crate::error::{Error, Result, SqlState};
@@ -37,6 +37,7 @@ const SETTINGS: [(&CStr, &CStr); 9] = [
 
 pub fn connect(database: Oid) {
     background::connect(Some(database), &SETTINGS);
+    background::show(None);
 }
 
 pub fn main(number: u32) {
@@ -47,7 +48,6 @@ pub fn main(number: u32) {
     });
     let Some(database) = database else { return };
     connect(database);
-    background::show(None);
     while let Some(job) = with_board(|board| board.seat(number).is_some().then(|| board.take_job(number))) {
         match job {
             Some(job) => {
@@ -105,7 +105,11 @@ fn refresh(ids: &[i64], queue_wait: Duration) -> Outcome {
 /// stream tables cost the pool nothing. Also gives `None` if the scheduler has yet to learn that one
 /// was dropped or taken off its schedule.
 fn claim(ids: &[i64]) -> Option<Vec<Definition>> {
-    catalog::exists().then_some(())?;
+    if !catalog::exists() {
+        // It may have gone in a cascade, of which nobody has told the scheduler.
+        capture::note_catalog_change();
+        return None;
+    }
     let snapshot = Snapshot::latest();
     for &id in ids {
         let is_free = lock::try_relation(Definition::find(id)?.result, Lock::RowExclusive)
