@@ -28,6 +28,10 @@ fn populate(db: &Session) {
 fn assert_carries_on(db: &Session) {
     assert_eq!(db.stream_tables().len(), MANUAL.len() + 2);
     db.wait_until_current(SCHEDULED);
+    // After a restore, writers maintain an IMMEDIATE table once the scheduler has rebuilt it.
+    harness::wait_until("it is rebuilt", || {
+        db.count("pgtrickle.pgt_status() WHERE name = 'public.immediate' AND is_populated") == 1
+    });
     db.run("UPDATE dim SET label = 'restored' WHERE grp = 1");
     db.assert_current(IMMEDIATE);
     assert_working(db, &MANUAL);
