@@ -218,5 +218,7 @@ ALTER TABLE pgtrickle_internal.definitions ENABLE ALWAYS TRIGGER restored;
 
 CREATE EVENT TRIGGER pg_trickle_ddl ON ddl_command_end EXECUTE FUNCTION pgtrickle_internal.follow_ddl();
 CREATE EVENT TRIGGER pg_trickle_drop ON sql_drop EXECUTE FUNCTION pgtrickle_internal.follow_ddl();
+CREATE EVENT TRIGGER pg_trickle_rewrite ON table_rewrite EXECUTE FUNCTION pgtrickle_internal.follow_ddl();
 ALTER EVENT TRIGGER pg_trickle_ddl ENABLE ALWAYS;
 ALTER EVENT TRIGGER pg_trickle_drop ENABLE ALWAYS;
+ALTER EVENT TRIGGER pg_trickle_rewrite ENABLE ALWAYS;

@@ -2,11 +2,12 @@
 
 use super::define::view_name;
 use crate::capture::{self, triggers};
-use crate::catalog::{self, Definition};
+use crate::catalog::{self, Definition, Reader};
 use crate::dvm::sql::identifier;
 use crate::error::{Error, SqlState};
 use crate::pg::call::{Call, Output};
-use crate::pg::{Oid, relation, session, spi};
+use crate::pg::lock::{self, Lock};
+use crate::pg::{Oid, Relation, Snapshot, relation, session, spi};
 use crate::refresh::{compile, storage};
 use std::collections::BTreeSet;
 
@@ -24,6 +25,10 @@ const STRIPPED: &str = "
     SELECT c.oid FROM pg_event_trigger_dropped_objects() d JOIN pg_namespace n ON nspname = address_names[1]
     JOIN pg_class c ON relnamespace = n.oid AND relname = address_names[2] WHERE object_type IN ('trigger', 'policy')";
 
+/// The table whose values are about to be converted, with no trigger fired.
+const REWRITTEN: &str =
+    "SELECT pg_event_trigger_table_rewrite_oid() WHERE pg_event_trigger_table_rewrite_reason() & 4 <> 0";
+
 fn oids(query: &str) -> Vec<Oid> {
     session::with_safe_path(|| spi::select(query))
         .iter()
@@ -36,16 +41,20 @@ pub fn follow(call: &Call) -> Output {
     if catalog::is_maintaining() || !catalog::exists() || !Definition::any() {
         return Output::Nothing;
     }
-    if call.event().as_deref() == Some("sql_drop") {
-        let (dropped, stripped) = (oids(DROPPED), oids(STRIPPED));
-        if !dropped.is_empty() {
-            Definition::of_any(&dropped).iter().for_each(forget);
+    match call.event().as_deref() {
+        Some("sql_drop") => {
+            let (dropped, stripped) = (oids(DROPPED), oids(STRIPPED));
+            if !dropped.is_empty() {
+                Definition::of_any(&dropped).iter().for_each(forget);
+            }
+            notify(&[dropped, stripped].concat());
         }
-        notify(&[dropped, stripped].concat());
-    } else {
-        let altered = oids(ALTERED);
-        altered.iter().filter_map(|oid| Definition::of_result(*oid)).for_each(|definition| follow_result(&definition));
-        notify(&altered);
+        Some("table_rewrite") => oids(REWRITTEN).into_iter().for_each(follow_rewrite),
+        _ => {
+            let altered = oids(ALTERED);
+            altered.iter().filter_map(|oid| Definition::of_result(*oid)).for_each(|own| follow_result(&own));
+            notify(&altered);
+        }
     }
     Output::Nothing
 }
@@ -63,10 +72,35 @@ pub fn forget(definition: &Definition) {
     }
 }
 
-fn notify(objects: &[Oid]) {
-    let readers = |object: &Oid| {
-        catalog::Reader::of_relation(*object, &crate::pg::Snapshot::latest()).into_iter().map(|reader| reader.id)
+/// The server refuses to convert a column that a query names, but not one that is part of a whole row.
+fn follow_rewrite(table: Oid) {
+    if let Some(definition) = Definition::of_result(table) {
+        compile::refuse_new_columns(&definition);
+    }
+    for reader in Reader::of_relation(table, &Snapshot::latest()) {
+        let columns = Relation::open(reader.source.0, Lock::AccessShare).attributes();
+        if columns.iter().all(|own| own.is_virtual || reader.attributes.iter().any(|[read, _]| *read == own.number)) {
+            let reason = format!("a column of {} was rewritten", relation::name(table));
+            Definition::find(reader.id).iter().for_each(|definition| capture::mark(definition, Some(&reason)));
+        }
+    }
+}
+
+/// Takes the locks for dropping a stream table, all at once. A writer of an
+/// IMMEDIATE one holds a source, and will want the stream table in order to commit.
+pub fn lock_with_sources(table: Oid) {
+    let Some(definition) = catalog::exists().then(|| Definition::of_result(table)).flatten().filter(super::is_owner)
+    else {
+        return;
     };
+    let mut locks: Vec<_> =
+        Reader::of(definition.id, &Snapshot::latest()).iter().map(triggers::lock_to_leave).collect();
+    locks.push((table, Lock::AccessExclusive));
+    lock::relations(&locks);
+}
+
+fn notify(objects: &[Oid]) {
+    let readers = |object: &Oid| Reader::of_relation(*object, &Snapshot::latest()).into_iter().map(|reader| reader.id);
     let ids: BTreeSet<_> =
         objects.iter().flat_map(|object| catalog::dependents(*object).into_iter().chain(readers(object))).collect();
     for definition in ids.into_iter().filter_map(Definition::find) {

@@ -7,7 +7,7 @@ use crate::catalog::{self, Definition, Frontier, Mode};
 use crate::dvm::expr::Type;
 use crate::dvm::plan::StageKind;
 use crate::dvm::sql::{INTERNAL, identifier, joined, list};
-use crate::error::{Error, SqlState};
+use crate::error::{Error, OrRaise, SqlState};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::{self, Lock};
 use crate::pg::query::{self, Analysed};
@@ -29,7 +29,7 @@ pub enum IfExists {
 
 pub fn create(call: &Call, if_exists: IfExists) -> Output {
     transaction::require_writable("create_stream_table()");
-    catalog::check_version();
+    catalog::check_version().or_raise();
     let (name, sql, initialize) =
         (call.required_text(0, "name"), call.required_text(1, "query"), call.boolean(4).unwrap_or(true));
     let options = Options {
@@ -209,22 +209,24 @@ pub fn alter(call: &Call) -> Output {
 }
 
 fn change(found: Definition, sql: Option<String>, options: &Options, fill: bool) {
-    catalog::check_version();
-    lock::relation(found.result, if sql.is_some() { Lock::AccessExclusive } else { Lock::RowExclusive });
-    let mut planned = Definition::get(found.id);
-    let was_immediate = planned.is_immediate();
-    options.apply(&mut planned);
-    // Writers must learn at once whether it is theirs to maintain.
-    for reader in
-        catalog::Reader::of(found.id, &Snapshot::latest()).iter().filter(|_| planned.is_immediate() != was_immediate)
-    {
-        lock::relation(reader.relation, Lock::ShareRowExclusive);
-        relation::invalidate(reader.relation);
-    }
+    catalog::check_version().or_raise();
+    let (mut planned, was_immediate) = (found.clone(), found.is_immediate());
+    options.apply_state(&mut planned);
+    // Writers must learn at once whether it is theirs to maintain, and how.
+    let concerns_writers = planned.is_immediate() != was_immediate || was_immediate && sql.is_some();
+    let readers = if concerns_writers { catalog::Reader::of(found.id, &Snapshot::latest()) } else { Vec::new() };
+    let own = (found.result, if sql.is_some() { Lock::AccessExclusive } else { Lock::RowExclusive });
+    lock::relations(
+        &readers.iter().map(|reader| (reader.relation, Lock::ShareRowExclusive)).chain([own]).collect::<Vec<_>>(),
+    );
+    readers.iter().for_each(|reader| relation::invalidate(reader.relation));
     Definition::lock(found.id);
     let before = require_owner(Definition::get(found.id));
-    let mut definition =
-        Definition { view: before.view, query: before.query.clone(), settings: before.settings.clone(), ..planned };
+    if (before.mode, before.is_suspended) != (found.mode, found.is_suspended) {
+        return change(before, sql, options, fill);
+    }
+    let mut definition = before.clone();
+    options.apply(&mut definition);
     let has_new_query =
         sql.is_some_and(|sql| query::analyse(&sql, |query| replace_query(&mut definition, query, &sql)));
     definition.store();

@@ -51,6 +51,7 @@ crate::on_load!(load);
 fn load() {
     settings::define();
     hooks::install(on_event);
+    pg::utility::install(ddl::lock_with_sources);
     pg::explain::install();
     refresh::immediate::install();
     crate::scheduler::init();

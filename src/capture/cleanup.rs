@@ -36,22 +36,27 @@ fn trim_for(relation: Oid, readers: impl Fn(&Snapshot) -> BTreeSet<i64>) -> bool
     let is_large = log.size(relation, &snapshot) > limit;
     let (mut positions, mut is_complete) = (Vec::new(), true);
     for id in readers(&snapshot) {
-        let frontier = Frontier::find(id, &snapshot).unwrap_or_default();
+        let mut frontier = Frontier::find(id, &snapshot).unwrap_or_default();
         let mut behind = 0;
-        if is_large {
-            log.pending(&[relation], &frontier.position, &snapshot, |_, logged| behind += logged.bytes());
+        if is_large || frontier.recompute.is_some() {
+            log.pending(&[relation], &frontier.position, &snapshot, |_, logged| behind += logged.bytes().max(1));
         }
         // A reader that is to recompute needs no log, unless it has begun to.
-        let may_let_go = frontier.recompute.is_some() || behind > limit;
+        let may_let_go = behind > if frontier.recompute.is_some() { 0 } else { limit };
         let is_idle = || {
             Definition::try_lock(id)
                 && Frontier::find(id, &Snapshot::latest()).is_some_and(|now| now.position == frontier.position)
         };
-        if !(may_let_go && is_idle()) {
+        if may_let_go && is_idle() {
+            frontier
+                .recompute
+                .get_or_insert_with(|| "it fell more than pg_trickle.max_log_size behind a source".into());
+            // Having moved, the frontier turns away a refresh under an older snapshot.
+            (frontier.position.xmax, frontier.position.running) = snapshot.horizon();
+            frontier.store(id);
+        } else {
             is_complete &= !may_let_go;
             positions.push(frontier.position);
-        } else if frontier.recompute.is_none() {
-            Frontier::require_recompute(id, "it fell more than pg_trickle.max_log_size behind a source");
         }
     }
     let table = CHANGES.open(Lock::RowExclusive);

@@ -95,6 +95,13 @@ impl Log {
         }
     }
 
+    /// The transaction of each row that is kept for a relation.
+    pub fn writers(&self, relation: Oid, snapshot: &Snapshot) -> Vec<i64> {
+        let mut xids = Vec::new();
+        CHANGES.visit(&self.table, snapshot, &[oid_value(relation)], |tuple| xids.push(Logged(tuple).word(1)));
+        xids
+    }
+
     /// The bytes of the batches that are kept for a relation.
     pub fn size(&self, relation: Oid, snapshot: &Snapshot) -> u64 {
         let mut bytes = 0;

@@ -5,10 +5,10 @@
 
 use super::cleanup;
 use crate::catalog::{self, Reader};
-use crate::dvm::sql::{INTERNAL, list};
+use crate::dvm::sql::{INTERNAL, identifier, list};
 use crate::pg::lock::{self, Lock};
 use crate::pg::survey::SourceId;
-use crate::pg::{Oid, Relation, Snapshot, relation, session, spi, transaction};
+use crate::pg::{Oid, Relation, Snapshot, relation, session, spi, text, transaction};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub const NAMES: [&str; 2] = ["pg_trickle_capture", "pg_trickle_truncate"];
@@ -18,6 +18,10 @@ pub type Sources = BTreeMap<SourceId, BTreeSet<i16>>;
 
 fn has_rows(relation: Oid) -> bool {
     relation::kind(relation) == b'r'
+}
+
+fn is_table(relation: Oid) -> bool {
+    matches!(relation::kind(relation), b'r' | b'p')
 }
 
 /// For each table whose triggers are in order, a number that changes if they are ever disabled or
@@ -36,7 +40,22 @@ fn witnesses(relations: impl IntoIterator<Item = Oid>) -> BTreeMap<Oid, i64> {
         .collect()
 }
 
+/// Drops the table's capture triggers, but for those with these names. A user may have renamed them.
+fn drop_except(relation: Oid, names: &[&str]) {
+    let query = format!(
+        "SELECT tgname::text FROM pg_trigger WHERE tgrelid = {relation} AND tgfoid = '{INTERNAL}.capture'::regproc"
+    );
+    catalog::maintain(|| {
+        for name in
+            spi::select(&query).iter().filter_map(|row| text::of(&row[0])).filter(|name| !names.contains(&&**name))
+        {
+            spi::execute(&format!("DROP TRIGGER {} ON {}", identifier(&name), relation::name(relation)));
+        }
+    });
+}
+
 fn create(relation: Oid) {
+    drop_except(relation, &NAMES);
     let ([rows, truncate], table) = (NAMES, relation::name(relation));
     catalog::maintain(|| {
         spi::execute(&format!(
@@ -57,7 +76,7 @@ fn wanted(id: i64, sources: &Sources) -> Vec<Reader> {
             .filter(|own| numbers.contains(&own.number))
             .collect();
         let family = if source.1 { relation::family(source.0, Lock::AccessShare) } else { vec![source.0] };
-        for relation in family.into_iter().filter(|member| matches!(relation::kind(*member), b'r' | b'p')) {
+        for relation in family.into_iter().filter(|member| is_table(*member)) {
             let own: BTreeMap<_, _> = Relation::open(relation, Lock::AccessShare)
                 .attributes()
                 .into_iter()
@@ -84,37 +103,60 @@ pub fn are_in_place(id: i64, sources: &Sources) -> bool {
 /// Makes the stream table a reader of `sources` and nothing else. Returns why it has to recompute,
 /// if it does. Where anything changes, writers are held off until the transaction ends.
 pub fn attach(id: i64, sources: &Sources) -> Option<String> {
-    update(id, sources, |_| true)
+    update(id, sources, |_| true, |_, _| true)
 }
 
-/// Follows partitions and children that have come or gone. Triggers that someone has disabled
-/// stay so until the next refresh.
+/// Follows partitions and children that have come or gone, and locks no other source. Triggers
+/// that someone has disabled stay so until the next refresh.
 pub fn follow_families(id: i64) -> Option<String> {
     let known = Reader::of(id, &Snapshot::latest());
-    let sources = known
+    let mut sources: Sources = known
         .iter()
         .map(|reader| (reader.source, reader.attributes.iter().map(|[number, _]| *number).collect()))
         .collect();
-    update(id, &sources, |reader| !known.iter().any(|own| is_same_use(own, reader)))
+    sources.retain(|&source, _| {
+        let now = if source.1 { relation::glimpse_family(source.0) } else { vec![source.0] };
+        let before = known.iter().filter(|reader| reader.source == source).map(|reader| reader.relation);
+        now.into_iter().filter(|member| is_table(*member)).collect::<BTreeSet<_>>() != before.collect()
+    });
+    let is_new = |reader: &Reader, known: &[Reader]| !known.iter().any(|own| is_same_use(own, reader));
+    update(id, &sources, |reader| sources.contains_key(&reader.source), is_new)
 }
 
 fn is_same_use(a: &Reader, b: &Reader) -> bool {
     (a.relation, a.source) == (b.relation, b.source)
 }
 
-fn update(id: i64, sources: &Sources, may_change: impl Fn(&Reader) -> bool) -> Option<String> {
-    let known = Reader::of(id, &Snapshot::latest());
-    let differs = |reader: &Reader| may_change(reader) && (lacks_triggers(reader) || !known.contains(reader));
-    let (mut readers, mut reason) = (wanted(id, sources), None);
-    if readers.iter().any(differs) {
-        readers
-            .iter()
-            .filter(|reader| differs(reader))
-            .for_each(|reader| lock::relation(reader.relation, Lock::ShareRowExclusive));
-        readers = wanted(id, sources);
-    }
-    for reader in readers.iter().filter(|reader| differs(reader)) {
-        lock::relation(reader.relation, Lock::ShareRowExclusive);
+/// The lock that it takes to stop reading a table. The last reader drops the triggers.
+pub fn lock_to_leave(reader: &Reader) -> (Oid, Lock) {
+    let is_last = Reader::of_relation(reader.relation, &Snapshot::latest()).iter().all(|own| own.id == reader.id);
+    (reader.relation, if is_last { Lock::AccessExclusive } else { Lock::ShareRowExclusive })
+}
+
+/// Brings the readers that are `in_scope` in line with `sources`.
+fn update(
+    id: i64,
+    sources: &Sources,
+    in_scope: impl Fn(&Reader) -> bool,
+    may_change: impl Fn(&Reader, &[Reader]) -> bool,
+) -> Option<String> {
+    let mut locked = BTreeSet::new();
+    // What is read before a lock is granted can have changed by then.
+    let (known, changed, gone) = loop {
+        let mut changed = wanted(id, sources);
+        let known: Vec<_> = Reader::of(id, &Snapshot::latest()).into_iter().filter(&in_scope).collect();
+        let gone: Vec<_> =
+            known.iter().filter(|own| !changed.iter().any(|reader| is_same_use(own, reader))).cloned().collect();
+        changed.retain(|reader| may_change(reader, &known) && (lacks_triggers(reader) || !known.contains(reader)));
+        let locks = changed.iter().map(|reader| (reader.relation, Lock::ShareRowExclusive));
+        let locks: Vec<_> = locks.chain(gone.iter().map(lock_to_leave)).filter(|lock| locked.insert(*lock)).collect();
+        if locks.is_empty() {
+            break (known, changed, gone);
+        }
+        lock::relations(&locks);
+    };
+    let mut reason = None;
+    for reader in &changed {
         super::current(|transaction| transaction.attached.insert(id));
         super::note_catalog_change();
         let name = relation::name(reader.relation);
@@ -134,7 +176,7 @@ fn update(id: i64, sources: &Sources, may_change: impl Fn(&Reader) -> bool) -> O
         relation::invalidate(reader.relation);
         Reader { witness: witness().unwrap_or(0), ..reader.clone() }.store();
     }
-    for gone in known.iter().filter(|own| !readers.iter().any(|reader| is_same_use(own, reader))) {
+    for gone in &gone {
         reason = Some("a partition or child of a source was detached or dropped".into());
         remove(gone);
     }
@@ -142,17 +184,11 @@ fn update(id: i64, sources: &Sources, may_change: impl Fn(&Reader) -> bool) -> O
 }
 
 fn remove(reader: &Reader) {
-    // Two that leave at once must not each take the other for the last.
-    lock::relation(reader.relation, Lock::ShareRowExclusive);
     relation::invalidate(reader.relation);
     reader.delete();
     if Reader::of_relation(reader.relation, &Snapshot::latest()).is_empty() {
         cleanup::discard(reader.relation);
-        if has_rows(reader.relation) {
-            let drop =
-                |name| spi::execute(&format!("DROP TRIGGER IF EXISTS {name} ON {}", relation::name(reader.relation)));
-            catalog::maintain(|| NAMES.into_iter().for_each(drop));
-        }
+        drop_except(reader.relation, &[]);
     }
     transaction::next_command();
 }

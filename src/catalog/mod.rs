@@ -15,7 +15,7 @@ pub use history::{Action, Counts, Failures, record_failure};
 pub use table::{Table, oid_value};
 
 use crate::dvm::sql::INTERNAL;
-use crate::error::{Error, SqlState};
+use crate::error::{Error, Result, SqlState};
 use crate::pg::{Local, relation, session, spi, text};
 
 /// Whether the extension is installed in this database.
@@ -42,16 +42,22 @@ pub fn maintain<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Fails if the installed SQL objects are not those that this library expects.
-pub fn check_version() {
+pub fn check_version() -> Result<()> {
+    static HAS_MATCHED: Local<bool> = Local::new(false);
+    if HAS_MATCHED.get() {
+        return Ok(());
+    }
     let library = env!("CARGO_PKG_VERSION");
     let rows =
         session::with_safe_path(|| spi::select("SELECT extversion FROM pg_extension WHERE extname = 'pg_trickle'"));
     let installed = rows.first().and_then(|row| text::of(&row[0])).unwrap_or_default();
     if installed != library {
         let message = format!("the pg_trickle library is version {library}, but the extension is at {installed}");
-        let error = Error::new(SqlState::WRONG_STATE, message).detail("Changes are still being captured.");
-        error.hint("Run ALTER EXTENSION pg_trickle UPDATE.").raise();
+        let error = Error::new(SqlState::WRONG_STATE, message).detail("Changes are captured, but not yet applied.");
+        return Err(error.hint("Run ALTER EXTENSION pg_trickle UPDATE."));
     }
+    HAS_MATCHED.set(true);
+    Ok(())
 }
 
 /// Removes all rows about a stream table, except its readers.

@@ -104,6 +104,11 @@ pub fn notice(message: Error) {
     report(pg_sys::NOTICE, message);
 }
 
+/// Writes to the server's log, and never to the client.
+pub fn log(message: Error) {
+    report(pg_sys::LOG_SERVER_ONLY, message);
+}
+
 pub fn warning(message: Error) {
     report(pg_sys::WARNING, message);
 }

@@ -3,7 +3,7 @@
 use super::Oid;
 use pgrx::pg_sys;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lock {
     AccessShare = 1,
     RowExclusive = 3,
@@ -21,6 +21,37 @@ pub fn relation(oid: Oid, lock: Lock) {
 pub fn try_relation(oid: Oid, lock: Lock) -> bool {
     // SAFETY: any OID can be locked.
     unsafe { pg_sys::ConditionalLockRelationOid(oid.into(), lock as i32) }
+}
+
+/// Locks several relations. It waits for one at a time and holds none of the rest meanwhile, so
+/// that it does not deadlock with those who take them in another order. If they are never all free
+/// at once, it queues for each in turn.
+pub fn relations(wanted: &[(Oid, Lock)]) {
+    const ATTEMPTS: usize = 100;
+    let mut order = wanted.to_vec();
+    for _ in 0..ATTEMPTS {
+        let Some(&(first, lock)) = order.first() else { return };
+        relation(first, lock);
+        let Some(busy) = order[1..].iter().position(|(oid, lock)| !try_relation(*oid, *lock)) else { return };
+        for (oid, lock) in &order[..=busy] {
+            // SAFETY: it was just taken, and nothing has been done under it.
+            unsafe { pg_sys::UnlockRelationOid((*oid).into(), *lock as i32) }
+        }
+        order[..=busy + 1].rotate_right(1);
+    }
+    order.into_iter().for_each(|(oid, lock)| relation(oid, lock));
+}
+
+/// Waits until a transaction that has committed has also told everyone of its DDL, and listens.
+pub fn await_invalidations(xid: i64) {
+    // SAFETY: any transaction but our own can be waited for.
+    unsafe {
+        if pg_sys::GetTopFullTransactionIdIfAny().value as i64 != xid {
+            let (xid, null) = (pg_sys::TransactionId::from(xid as u32), std::ptr::null_mut());
+            pg_sys::XactLockTableWait(xid, null, std::ptr::null_mut(), pg_sys::XLTW_Oper::XLTW_None);
+        }
+        pg_sys::AcceptInvalidationMessages();
+    }
 }
 
 /// Locks the row of one of our tables that has this id, whether or not there is one. Returns

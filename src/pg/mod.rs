@@ -36,10 +36,11 @@ pub mod transaction;
 mod transient;
 pub mod trigger;
 mod types;
+pub mod utility;
 mod volatility;
 mod writer;
 
-pub use error::{boundary, catch, check_for_interrupts, check_stack_depth, notice, warning};
+pub use error::{boundary, catch, check_for_interrupts, check_stack_depth, log, notice, warning};
 pub use file::TempFile;
 pub use hash::KeyHasher;
 pub use local::Local;

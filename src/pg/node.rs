@@ -78,12 +78,20 @@ pub unsafe fn permissions(query: *mut Query, entry: &mut RangeTblEntry) -> &mut 
     &mut *pg_sys::getRTEPermissionInfo((*query).rteperminfos, entry)
 }
 
+unsafe extern "C-unwind" fn collect(child: *mut Node, found: *mut c_void) -> bool {
+    (*found.cast::<Vec<*mut Node>>()).extend((!child.is_null()).then_some(child));
+    false
+}
+
+/// The nodes right below one of a statement that has been parsed but not analysed.
+pub unsafe fn raw_children(node: *mut Node) -> Vec<*mut Node> {
+    let mut found = Vec::new();
+    pg_sys::raw_expression_tree_walker(node, Some(collect), (&raw mut found).cast());
+    found
+}
+
 /// The nodes right below an expression, a list or a query. The aliases of joins are left out.
 pub unsafe fn children(node: *mut Node) -> Vec<*mut Node> {
-    unsafe extern "C-unwind" fn collect(child: *mut Node, found: *mut c_void) -> bool {
-        (*found.cast::<Vec<*mut Node>>()).extend((!child.is_null()).then_some(child));
-        false
-    }
     pg_sys::check_stack_depth();
     let mut found = Vec::new();
     let context = (&raw mut found).cast();

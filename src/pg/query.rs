@@ -27,7 +27,8 @@ pub fn place_of_new(name: &str) -> Option<(String, String)> {
     // SAFETY: the name is a RangeVar, and the schema exists.
     unsafe {
         let name = range_var(name);
-        let schema = pg_sys::RangeVarGetCreationNamespace(name);
+        let schema = super::catch(|| pg_sys::RangeVarGetCreationNamespace(name));
+        let schema = schema.map_err(|error| error.hint("Name a schema that exists, or create it first.")).or_raise();
         (!pg_sys::isAnyTempNamespace(schema))
             .then(|| (text::string(pg_sys::get_namespace_name(schema)), text::string((*name).relname)))
     }
@@ -71,6 +72,7 @@ pub fn analyse<T>(sql: &str, work: impl FnOnce(Analysed) -> T) -> T {
             [_] => refuse(SqlState::FEATURE_NOT_SUPPORTED, "the query of a stream table must be a SELECT", one_select),
             _ => refuse(SqlState::SYNTAX_ERROR, "the query of a stream table cannot be several statements", one_select),
         };
+        super::survey::check_size((*statement).stmt);
         let query = super::catch(|| {
             &mut *pg_sys::parse_analyze_fixedparams(statement, source, std::ptr::null(), 0, null_mut())
         });

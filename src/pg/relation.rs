@@ -226,13 +226,21 @@ pub fn allows(oid: Oid, role: Oid, privilege: Privilege) -> bool {
 /// belong to one session, and are left out.
 pub fn family(oid: Oid, lock: Lock) -> Vec<Oid> {
     super::lock::relation(oid, lock);
-    // SAFETY: it returns a list of the OIDs of relations that exist.
-    unsafe {
-        let all = node::oids(ffi::find_all_inheritors(oid.into(), lock as i32, std::ptr::null_mut())).into_iter();
-        all.filter(|own| pg_sys::get_rel_persistence(*own) as u8 != pg_sys::RELPERSISTENCE_TEMP)
-            .map(|own| own.to_u32())
-            .collect()
-    }
+    inheritors(oid, lock as i32)
+}
+
+/// Like `family`, but it takes no lock, and so may be out of date at once.
+pub fn glimpse_family(oid: Oid) -> Vec<Oid> {
+    inheritors(oid, pg_sys::NoLock as i32)
+}
+
+fn inheritors(oid: Oid, lock: i32) -> Vec<Oid> {
+    let is_shared = |own: &Oid| {
+        with_class(*own, |class| class.relpersistence as u8 != pg_sys::RELPERSISTENCE_TEMP).unwrap_or(false)
+    };
+    // SAFETY: it returns a list of OIDs.
+    let all = unsafe { node::oids(ffi::find_all_inheritors(oid.into(), lock, std::ptr::null_mut())) };
+    all.into_iter().map(|own| own.to_u32()).filter(is_shared).collect()
 }
 
 /// Has every backend forget what it has cached of the relation, once this command is visible to it.

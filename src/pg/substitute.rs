@@ -6,7 +6,7 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use super::lock::Lock;
-use super::{Local, Oid, Relation, Snapshot, Transient, boundary, node, relation};
+use super::{Local, Oid, Relation, Snapshot, Transient, boundary, node, relation, text};
 use crate::batch::Value;
 use crate::error::{Error, SqlState};
 use pgrx::pg_sys::{self, CustomScanState, NodeTag, ScanState, TupleTableSlot};
@@ -30,7 +30,7 @@ static STATE: Local<State> = Local::new(State { tables: BTreeSet::new(), planned
 static IS_SUSPENDED: Local<bool> = Local::new(false);
 static SUPPLIER: Local<Supplier> = Local::new(|_, _| ());
 static NEXT_PATH_HOOK: Local<pg_sys::set_rel_pathlist_hook_type> = Local::new(None);
-static NEXT_UTILITY_HOOK: Local<pg_sys::ProcessUtility_hook_type> = Local::new(None);
+static NEXT_RELATION_HOOK: Local<pg_sys::get_relation_info_hook_type> = Local::new(None);
 
 pub fn install(supplier: Supplier) {
     SUPPLIER.set(supplier);
@@ -38,7 +38,7 @@ pub fn install(supplier: Supplier) {
     // SAFETY: the hooks have the server's signatures, and a library is never unloaded.
     unsafe {
         NEXT_PATH_HOOK.set(std::ptr::replace(&raw mut pg_sys::set_rel_pathlist_hook, Some(paths)));
-        NEXT_UTILITY_HOOK.set(std::ptr::replace(&raw mut pg_sys::ProcessUtility_hook, Some(utility)));
+        NEXT_RELATION_HOOK.set(std::ptr::replace(&raw mut pg_sys::get_relation_info_hook, Some(mark_by_copy)));
     }
 }
 
@@ -73,6 +73,45 @@ fn applies(table: Oid) -> bool {
     !IS_SUSPENDED.get() && STATE.with(|state| state.tables.contains(&table))
 }
 
+/// A statement that changes or locks another table notes the address of each row that it joins, to
+/// find it again after a concurrent update. Our rows have none, so it has to keep a copy.
+unsafe extern "C-unwind" fn mark_by_copy(
+    root: *mut pg_sys::PlannerInfo,
+    table: pg_sys::Oid,
+    is_parent: bool,
+    rel: *mut pg_sys::RelOptInfo,
+) {
+    use pg_sys::RowMarkType::{ROW_MARK_COPY, ROW_MARK_REFERENCE};
+    if let Some(next) = NEXT_RELATION_HOOK.get() {
+        next(root, table, is_parent, rel);
+    }
+    if (*root).rowMarks.is_null() || !applies(table.to_u32()) {
+        return;
+    }
+    boundary(|| {
+        let marks = node::each::<pg_sys::PlanRowMark>((*root).rowMarks).into_iter();
+        for mark in marks.filter(|mark| mark.rti == (*rel).relid && mark.markType == ROW_MARK_REFERENCE) {
+            let address = Some(format!("ctid{}", mark.rowmarkId));
+            let targets = node::each::<pg_sys::TargetEntry>((*root).processed_tlist).into_iter();
+            for target in targets.filter(|target| target.resjunk && text::optional(target.resname) == address) {
+                let entry = node::range_entry((*root).parse, mark.rti as i32);
+                target.expr = pg_sys::makeWholeRowVar(entry, mark.rti as _, 0, false).cast();
+                target.resname = text::allocate(&format!("wholerow{}", mark.rowmarkId));
+                (mark.markType, mark.allMarkTypes) = (ROW_MARK_COPY, 1 << ROW_MARK_COPY);
+            }
+        }
+    });
+}
+
+/// Whether the entry is in SQL of our own, which asks for no rights.
+unsafe fn is_trusted(query: *mut pg_sys::Query, entry: &mut pg_sys::RangeTblEntry) -> bool {
+    #[cfg(not(feature = "pg15"))]
+    if entry.perminfoindex == 0 {
+        return true;
+    }
+    node::permissions(query, entry).requiredPerms == 0
+}
+
 unsafe extern "C-unwind" fn paths(
     root: *mut pg_sys::PlannerInfo,
     rel: *mut pg_sys::RelOptInfo,
@@ -83,13 +122,13 @@ unsafe extern "C-unwind" fn paths(
         next(root, rel, index, entry);
     }
     let table = (*entry).relid.to_u32();
-    if (*entry).rtekind != pg_sys::RTEKind::RTE_RELATION
-        || IS_SUSPENDED.get()
-        || (*(*root).parse).resultRelation == index as i32
-    {
+    if (*entry).rtekind != pg_sys::RTEKind::RTE_RELATION || (*(*root).parse).resultRelation == index as i32 {
         return;
     }
     boundary(|| {
+        if IS_SUSPENDED.get() && is_trusted((*root).parse, &mut *entry) {
+            return;
+        }
         if !applies(table) {
             return STATE.with(|state| state.planned.iter_mut().for_each(|planned| _ = planned.insert(table)));
         }
@@ -227,44 +266,19 @@ unsafe extern "C-unwind" fn finish(this: *mut CustomScanState) {
 }
 
 /// `COPY table TO` as `COPY (SELECT … FROM table) TO`, if the table has a substitute.
-unsafe fn copy_as_query(statement: *mut pg_sys::PlannedStmt) -> Option<*mut pg_sys::PlannedStmt> {
+pub(super) unsafe fn copy_as_query(statement: *mut pg_sys::PlannedStmt) -> Option<*mut pg_sys::PlannedStmt> {
     let copy = node::cast::<pg_sys::CopyStmt>((*statement).utilityStmt, NodeTag::T_CopyStmt)
-        .filter(|copy| !copy.is_from && !copy.relation.is_null())?;
+        .filter(|copy| STATE.with(|state| !state.tables.is_empty()) && !copy.is_from && !copy.relation.is_null())?;
     let table = pg_sys::RangeVarGetRelidExtended(copy.relation, 0, pg_sys::RVROption::RVR_MISSING_OK, None, null_mut())
         .to_u32();
     applies(table).then(|| {
-        let columns = crate::dvm::sql::list(node::strings(copy.attlist).iter().map(|name| super::text::quoted(name)));
+        let columns = crate::dvm::sql::list(node::strings(copy.attlist).iter().map(|name| text::quoted(name)));
         let sql =
             format!("SELECT {} FROM ONLY {}", if columns.is_empty() { "*" } else { &columns }, relation::name(table));
         let statement = node::copy(statement);
         let copy = &mut *(*statement).utilityStmt.cast::<pg_sys::CopyStmt>();
         (copy.relation, copy.attlist) = (null_mut(), null_mut());
-        copy.query = node::each::<pg_sys::RawStmt>(pg_sys::pg_parse_query(super::text::allocate(&sql)))[0].stmt;
+        copy.query = node::each::<pg_sys::RawStmt>(pg_sys::pg_parse_query(text::allocate(&sql)))[0].stmt;
         statement
     })
-}
-
-unsafe extern "C-unwind" fn utility(
-    statement: *mut pg_sys::PlannedStmt,
-    sql: *const c_char,
-    is_read_only: bool,
-    context: pg_sys::ProcessUtilityContext::Type,
-    parameters: pg_sys::ParamListInfo,
-    environment: *mut pg_sys::QueryEnvironment,
-    destination: *mut pg_sys::DestReceiver,
-    completion: *mut pg_sys::QueryCompletion,
-) {
-    let is_active = STATE.with(|state| !state.tables.is_empty());
-    let statement = is_active.then(|| boundary(|| copy_as_query(statement))).flatten().unwrap_or(statement);
-    // Unguarded, so that other statements' errors pass through untouched. Nothing here needs dropping.
-    NEXT_UTILITY_HOOK.get().unwrap_or(super::ffi::standard_ProcessUtility)(
-        statement,
-        sql,
-        is_read_only,
-        context,
-        parameters,
-        environment,
-        destination,
-        completion,
-    );
 }

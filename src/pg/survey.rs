@@ -67,9 +67,30 @@ struct Surveyor {
     spells_values: bool,
 }
 
-fn too_complex(detail: String) -> ! {
+fn check_limits(range_entries: usize, depth: usize) {
+    let detail = if range_entries > MAX_RANGE_ENTRIES {
+        format!("It has more than {MAX_RANGE_ENTRIES} tables, subqueries and joins.")
+    } else if depth > MAX_DEPTH {
+        format!("It is nested more than {MAX_DEPTH} levels deep.")
+    } else {
+        return;
+    };
     let error = Error::new(SqlState::TOO_COMPLEX, "the query of the stream table is too complex");
     error.detail(detail).hint("Split it into several stream tables that read one another.").raise()
+}
+
+/// Refuses a parsed statement that is past the limits even as written, since analysing it can take
+/// time and memory that grow with the square of its size.
+pub(super) unsafe fn check_size(statement: *mut Node) {
+    let (mut waiting, mut range_entries) = (vec![(statement, 0)], 0);
+    while let Some((node, depth)) = waiting.pop() {
+        let tag = node::tag(node);
+        range_entries +=
+            usize::from(matches!(tag, NodeTag::T_RangeVar | NodeTag::T_RangeSubselect | NodeTag::T_JoinExpr));
+        check_limits(range_entries, depth);
+        let depth = depth + usize::from(tag != NodeTag::T_List);
+        waiting.extend(node::raw_children(node).into_iter().map(|child| (child, depth)));
+    }
 }
 
 /// The query lives in the server's memory, and so only while `work` runs.
@@ -89,6 +110,7 @@ pub fn survey<T>(view: super::Oid, owner: super::Oid, work: impl FnOnce(Survey, 
         };
         let query = this.view(view.into(), 0);
         this.definitions();
+        this.schemas();
         this.survey.is_parallel_safe = pg_sys::max_parallel_hazard(query) as u8 == pg_sys::PROPARALLEL_SAFE;
         work(this.survey, Expanded(&mut *query))
     })
@@ -144,9 +166,7 @@ impl Surveyor {
     }
 
     unsafe fn visit(&mut self, node: *mut Node, reader: super::Oid, depth: usize) {
-        if depth > MAX_DEPTH {
-            too_complex(format!("It is nested more than {MAX_DEPTH} levels deep."));
-        }
+        check_limits(self.range_entries, depth);
         super::check_for_interrupts();
         let children = node::children(node);
         match node::cast::<Query>(node, NodeTag::T_Query) {
@@ -161,9 +181,7 @@ impl Surveyor {
     unsafe fn query(&mut self, query: *mut Query, reader: super::Oid, depth: usize) {
         for entry in node::range_table(query) {
             self.range_entries += 1;
-            if self.range_entries > MAX_RANGE_ENTRIES {
-                too_complex(format!("It has more than {MAX_RANGE_ENTRIES} tables, subqueries and joins."));
-            }
+            check_limits(self.range_entries, depth);
             // Before version 16, a view's query also lists the view itself.
             if entry.rtekind != RTEKind::RTE_RELATION || !entry.inFromCl {
                 continue;
@@ -259,6 +277,24 @@ impl Surveyor {
         };
         if tests.into_iter().flat_map(|test| volatility::functions(test)).any(|function| !is_builtin(function)) {
             self.note(Obstacle::NoRule("IS DISTINCT FROM, NULLIF or CASE with a user-defined equality".into()));
+        }
+    }
+
+    /// A view can reach into a schema that the owner may not use, but the SQL of a delta cannot.
+    fn schemas(&mut self) {
+        let tables = self.survey.sources.keys().map(|(oid, _)| oid);
+        let closed = spi::select(&format!(
+            "SELECT nspname::text FROM pg_namespace WHERE NOT has_schema_privilege(oid, 'USAGE') AND oid IN (
+                 SELECT relnamespace FROM pg_class WHERE oid = ANY('{{{}}}')
+                 UNION ALL SELECT pronamespace FROM pg_proc WHERE oid = ANY('{{{}}}'))",
+            list(tables),
+            list(&self.functions),
+        ));
+        for schema in closed.iter().filter_map(|row| text::of(&row[0])) {
+            self.note(Obstacle::NoRule(format!(
+                "the schema {}, on which the owner has no USAGE privilege",
+                text::quoted(&schema)
+            )));
         }
     }
 

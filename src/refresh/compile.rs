@@ -9,7 +9,7 @@ use crate::catalog::{self, Build, Definition, Mode};
 use crate::dvm::expr::Type;
 use crate::dvm::plan::{Locator, Plan};
 use crate::dvm::tree::{Afresh, NodeId, Op};
-use crate::error::{Error, SqlState};
+use crate::error::{Error, OrRaise, SqlState};
 use crate::pg::lock::{self, Lock};
 use crate::pg::survey::{self, Obstacle, Survey};
 use crate::pg::{self, Local, Oid, Relation, hooks, lower, relation, session, spi};
@@ -103,16 +103,16 @@ pub fn check_columns(definition: &Definition) -> Vec<Rc<Type>> {
     let [stored, wanted] = [definition.result, definition.view]
         .map(|oid| Relation::open(oid, Lock::AccessShare).attributes().iter().map(|own| own.ty()).collect::<Vec<_>>());
     if stored != wanted {
-        let error = Error::new(
-            SqlState::WRONG_OBJECT_TYPE,
-            format!("cannot change the columns of stream table {}", definition.name()),
-        );
-        error
-            .detail("It must have exactly the columns of its query.")
-            .hint("Give it a new query with pgtrickle.alter_stream_table().")
-            .raise();
+        refuse_new_columns(definition);
     }
     stored
+}
+
+pub fn refuse_new_columns(definition: &Definition) -> ! {
+    Error::new(SqlState::WRONG_OBJECT_TYPE, format!("cannot change the columns of stream table {}", definition.name()))
+        .detail("It must have exactly the columns of its query.")
+        .hint("Give it a new query with pgtrickle.alter_stream_table().")
+        .raise()
 }
 
 impl Compiled {
@@ -135,8 +135,13 @@ impl Compiled {
         })
     }
 
+    /// Whether nothing that it was made from is known to have changed.
+    pub fn is_valid(self: &Rc<Self>) -> bool {
+        cached(self.definition.id).is_some_and(|known| Rc::ptr_eq(&known, self))
+    }
+
     fn new(definition: Definition) -> Self {
-        catalog::check_version();
+        catalog::check_version().or_raise();
         let owner = Relation::open(definition.result, Lock::AccessShare).owner();
         if !relation::allows(definition.view, owner, relation::Privilege::Select) {
             storage::share(definition.view, Some(owner));

@@ -17,6 +17,9 @@ use std::time::Duration;
 /// Triggers on stream tables can write to sources in turn, but not for ever.
 const MAX_ROUNDS: usize = 32;
 
+/// With no scheduler, one transaction in this many trims the logs. A prime falls in step with no workload.
+const TIDY_PERIOD: i64 = 61;
+
 pub fn install() {
     capture::on_immediate(substitute_stale);
     substitute::install(current_rows);
@@ -41,7 +44,8 @@ pub fn stale() -> BTreeSet<i64> {
 fn current_rows(table: Oid, visit: &mut dyn FnMut(&[Value])) {
     let (Some(definition), Some(owner)) = (Definition::of_result(table), relation::owner(table)) else { return };
     compile::check_columns(&definition);
-    compile::as_owner(&definition, owner, || single::whole_query(&definition).run(&[], visit));
+    let read = || compile::as_owner(&definition, owner, || single::whole_query(&definition).run(&[], visit));
+    super::blaming(&definition.name(), owner, Trigger::Commit, read);
 }
 
 /// Why the stream table cannot be IMMEDIATE.
@@ -78,10 +82,16 @@ fn apply() {
         if stale.is_empty() {
             return;
         }
+        if let Err(mismatch) = catalog::check_version() {
+            return pg::warning(mismatch);
+        }
         transaction::next_command();
         pg::Snapshot::latest().activate(|| {
             let ids = with_upstream(stale.iter().copied(), Lock::RowExclusive, |id| stale.contains(&id));
             together(&ids, Trigger::Commit, Duration::ZERO, |_, _| ());
+            if !super::has_scheduler() && transaction::xid() % TIDY_PERIOD == 0 {
+                ids.into_iter().for_each(super::tidy);
+            }
         });
     }
     Error::new(SqlState::TOO_COMPLEX, "triggers on IMMEDIATE stream tables keep changing their sources").raise();

@@ -94,11 +94,15 @@ pub fn by_hand<T>(id: i64, then: impl FnOnce(&Compiled, &Snapshot) -> T) -> T {
     };
     ids.retain(|own| *own == id || !is_current(&Compiled::current(*own, Lock::RowExclusive).definition));
     let result = together(&ids, Trigger::Hand, Duration::ZERO, |all, snapshot| then(&all[all.len() - 1], snapshot));
-    if !(crate::settings::is_preloaded() && crate::settings::ENABLED.get()) {
+    if !has_scheduler() {
         ids.into_iter().for_each(tidy);
     }
     capture::note_refresh();
     result
+}
+
+fn has_scheduler() -> bool {
+    crate::settings::is_preloaded() && crate::settings::ENABLED.get()
 }
 
 /// Does for one stream table what the scheduler would.
@@ -138,15 +142,7 @@ fn together<T>(
 ) -> T {
     ids.iter().collect::<BTreeSet<_>>().into_iter().for_each(|id| Definition::lock(*id));
     let is_fixed = trigger == Trigger::Hand && transaction::has_fixed_snapshot();
-    let all: Vec<_> = ids.iter().map(|id| Compiled::current(*id, Lock::RowExclusive)).collect();
-    for compiled in &all {
-        check_no_writes_in_progress(compiled);
-        if is_fixed {
-            check_snapshot(compiled);
-        }
-        storage::prepare(compiled);
-    }
-    let snapshot = if is_fixed { Snapshot::of_statement() } else { Snapshot::latest() };
+    let (all, snapshot) = prepare(ids, is_fixed);
     let request = Request {
         ids,
         trigger,
@@ -163,7 +159,7 @@ fn together<T>(
                         single::refresh(compiled, &request, position + 1 == all.len(), &snapshot)
                     })
                 };
-                pg::catch(refresh).unwrap_or_else(|error| blame(error, &name, trigger).raise());
+                blaming(&name, compiled.owner, trigger, refresh);
             }
             snapshot.advance();
             then(&all, &snapshot)
@@ -171,11 +167,44 @@ fn together<T>(
     })
 }
 
-fn blame(mut error: Error, name: &str, trigger: Trigger) -> Error {
-    if trigger == Trigger::Commit {
+/// Makes the stream tables ready, and then takes the snapshot. DDL that commits in between leaves a
+/// mark, which the refresh must not pass with a plan from before it.
+fn prepare(ids: &[i64], is_fixed: bool) -> (Vec<Rc<Compiled>>, Snapshot) {
+    let mut heard = BTreeSet::new();
+    loop {
+        let all: Vec<_> = ids.iter().map(|id| Compiled::current(*id, Lock::RowExclusive)).collect();
+        for compiled in &all {
+            check_no_writes_in_progress(compiled);
+            if is_fixed {
+                check_snapshot(compiled);
+            }
+            storage::prepare(compiled);
+        }
+        let (snapshot, log) =
+            (if is_fixed { Snapshot::of_statement() } else { Snapshot::latest() }, capture::Log::open());
+        let markers = all.iter().flat_map(|compiled| log.writers(compiled.definition.view, &snapshot));
+        let news: Vec<_> = markers.filter(|xid| heard.insert(*xid)).collect();
+        news.iter().for_each(|xid| pg::lock::await_invalidations(*xid));
+        if news.is_empty() || all.iter().all(Compiled::is_valid) {
+            return (all, snapshot);
+        }
+    }
+}
+
+/// Names the stream table in an error of `work`. The error can quote data, so anyone but the owner
+/// is given only its SQLSTATE.
+fn blaming(name: &str, owner: pg::Oid, trigger: Trigger, work: impl FnOnce()) {
+    let is_owner = trigger == Trigger::Schedule || session::acts_as(owner);
+    let Err(mut error) = pg::catch(work) else { return };
+    error.context = Some(context(name));
+    if !is_owner && error.state.may_be_avoidable() {
+        pg::log(error.clone());
+        error = Error::new(error.state, format!("could not maintain stream table {name}"))
+            .detail("The cause is shown only to its owner, and in the server's log.");
+    } else if trigger == Trigger::Commit {
         error.message = format!("could not maintain stream table {name}: {}", error.message);
     }
-    Error { context: Some(context(name)), ..error }
+    error.raise()
 }
 
 fn context(name: &str) -> String {

@@ -88,6 +88,9 @@ pub fn prepare(compiled: &Compiled) {
         };
         Frontier::require_recompute(id, reason);
     }
+    if built.as_ref().is_some_and(|built| built.restless && !compiled.build.restless) {
+        Frontier::require_recompute(id, "changes to what it reads could not be seen until now");
+    }
     if built.as_ref() != Some(&compiled.build) {
         compiled.build.store(id);
         capture::note_catalog_change();

@@ -115,12 +115,13 @@ fn verify_counts_wrong_rows_and_changes_nothing() {
     );
     let stream = Stream::new("st", "SELECT id, mislabelled(id) AS value FROM src");
     db.create(stream);
-    write(&db);
+    // A deletion would not find its row, and the recompute that follows would put all right.
+    db.run("INSERT INTO src VALUES (1000, 1, 1)");
     let before = contents(&db, stream);
     let verify = || db.number("SELECT pgtrickle.verify_stream_table('st')");
     assert_eq!(verify(), 0);
     answer(2);
-    assert!(verify() >= 198);
+    assert!(verify() >= 200);
     assert_eq!(contents(&db, stream), before);
     answer(1);
     db.assert_incremental(stream);

@@ -1,20 +1,10 @@
 //! Ways of writing that a case file cannot express, and the change log's upkeep.
 
-use harness::{Mode, Session, wait_until};
+use harness::{Cluster, Mode, wait_until};
 
 use crate::support::*;
 
-/// The change logs, known only by their shape: each one's name and its column of batches.
-fn logs(db: &Session) -> Vec<(String, String)> {
-    let found = db.run(
-        "SELECT a.attrelid::regclass, quote_ident(b.attname)
-         FROM pg_attribute a JOIN pg_attribute b USING (attrelid) JOIN pg_class c ON c.oid = a.attrelid
-         WHERE a.atttypid = 'xid8'::regtype AND b.atttypid = 'bytea'::regtype AND relkind = 'r'",
-    );
-    assert!(!found.is_empty(), "no table with an xid8 and a bytea column");
-    let text = |value: &Option<String>| value.clone().expect("a name");
-    found.iter().map(|row| (text(&row[0]), text(&row[1]))).collect()
-}
+const LOG: &str = "pgtrickle_internal.changes";
 
 #[test]
 fn copy_from() {
@@ -121,7 +111,7 @@ fn the_log_keeps_what_a_slow_reader_needs_and_then_lets_go() {
         db.run("UPDATE src SET v = v + 1 WHERE id = 150");
         db.assert_incremental(ROWS);
         db.assert_incremental(TOTALS);
-        logs(&db).iter().map(|(log, _)| db.count(log)).sum::<i64>() < 50
+        db.count(LOG) < 50
     });
 }
 
@@ -132,9 +122,7 @@ fn a_damaged_batch_gives_a_recompute() {
         ["''", "substr(#, 1, length(#) / 2)", "sha512(#)", "substr(#, 1, 8) || decode(repeat('ff', length(#)), 'hex')"]
     {
         write(&db);
-        for (log, bytes) in logs(&db) {
-            db.run(&format!("UPDATE {log} SET {bytes} = {}", damage.replace('#', &bytes)));
-        }
+        db.run(&format!("UPDATE {LOG} SET batch = {}", damage.replace('#', "batch")));
         ALL.into_iter().for_each(|stream| db.assert_recomputes(stream));
     }
     assert_working(&db, &ALL);
@@ -158,4 +146,25 @@ fn a_disabled_or_dropped_trigger_is_noticed() {
             Err(error) => assert!(error.assert_mentions("trigger").is_refusal()),
         }
     }
+}
+
+#[test]
+fn a_renamed_trigger_counts_no_change_twice_and_is_not_left_behind() {
+    let db = database_with(&[TOTALS]);
+    db.run("ALTER TRIGGER pg_trickle_capture ON src RENAME TO \"my name\"");
+    assert_working(&db, &[TOTALS]);
+    db.run("ALTER TRIGGER pg_trickle_truncate ON src RENAME TO other; DROP TABLE st_totals");
+    assert_eq!(db.count("pg_trigger WHERE tgrelid = 'src'::regclass"), 0);
+}
+
+#[test]
+fn with_no_scheduler_immediate_commits_trim_the_log() {
+    let cluster = Cluster::init("".as_ref());
+    cluster.configure("pg_trickle.enabled = off");
+    cluster.launch();
+    let db = furnish(cluster.session(), &[]);
+    db.create_in(Mode::Immediate, TOTALS);
+    (0..300).for_each(|_| write(&db));
+    db.assert_current(TOTALS);
+    assert!(db.count(LOG) < 150);
 }

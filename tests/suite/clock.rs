@@ -49,6 +49,7 @@ fn rows_enter_and_leave_with_and_without_writes() {
     for query in [
         LAST_HOUR.query,
         "SELECT id FROM event WHERE at <= now()",
+        "SELECT id FROM event WHERE extract(second FROM now())::int % 5 = kind",
         "SELECT id FROM event WHERE current_timestamp - interval '1 hour' > at AND kind > 0",
         "SELECT id FROM event WHERE at BETWEEN now() - interval '1 hour' AND now()",
         "SELECT id FROM event WHERE at >= date_trunc('second', transaction_timestamp())",
@@ -107,10 +108,9 @@ fn the_scheduler_expires_rows_with_no_write() {
 #[test]
 fn other_uses_of_the_clock_are_recomputed_or_refused() {
     let db = database();
-    for query in [
-        "SELECT id, now() - at AS age FROM event",
-        "SELECT id FROM event WHERE extract(second FROM now())::int % 5 = kind",
-    ] {
+    for query in
+        ["SELECT id, now() - at AS age FROM event", "SELECT kind FROM event GROUP BY kind, now() - at > '1 hour'"]
+    {
         let stream = Stream::new("st", query);
         let hint = rejected(&db, &stream.create_sql(Mode::Differential)).hint;
         assert!(hint.as_ref().is_some_and(|hint| hint.contains("now()")), "{hint:?}");

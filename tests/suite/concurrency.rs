@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use harness::{Database, Mode};
+use harness::{Database, Mode, wait_until};
 
 use crate::support::*;
 
@@ -159,4 +159,57 @@ fn many_writers_beside_refreshes_and_cancels() {
         }
     });
     db.assert_all_incremental(&bank::STREAMS);
+}
+
+#[test]
+fn a_first_fill_under_an_old_snapshot_loses_nothing_to_a_trimmed_log() {
+    let db = database_with(&[ROWS]);
+    db.run(&TOTALS.call_sql("create_stream_table", "NULL, 'DIFFERENTIAL', initialize => false"));
+    let old = db.another();
+    old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM dim");
+    write(&db);
+    db.refresh(ROWS);
+    wait_until("the log is trimmed", || db.count("pgtrickle_internal.changes WHERE relation = 'src'::regclass") == 0);
+    if let Err(error) = old.try_run(&TOTALS.refresh_sql()) {
+        error.assert_code("40001");
+    }
+    old.run("COMMIT");
+    assert_working(&db, &[TOTALS]);
+}
+
+#[test]
+fn ddl_on_one_source_does_not_wait_for_another() {
+    let db = database_with(&[JOINED]);
+    let migration = db.another();
+    migration.run("BEGIN; LOCK dim");
+    db.run("ALTER TABLE src ADD note text");
+    migration.run("ALTER TABLE dim ADD note text; COMMIT");
+    assert_working(&db, &[JOINED]);
+}
+
+#[test]
+fn creation_deadlocks_with_no_writer_whatever_its_order() {
+    let changes = ["UPDATE src SET v = v + 1", "UPDATE dim SET label = label || '.'"];
+    for first in 0..2 {
+        let db = database();
+        db.run(&format!("BEGIN; {}", changes[first]));
+        let creation = Running::start(db.another(), &JOINED.create_sql(Mode::Differential));
+        creation.settle(&db);
+        db.run(&format!("{}; COMMIT", changes[1 - first]));
+        creation.succeeds();
+        db.assert_current(JOINED);
+    }
+}
+
+#[test]
+fn a_drop_that_waits_behind_a_new_partition_leaves_no_trigger_on_it() {
+    let db = Database::create();
+    db.run("CREATE TABLE src (id int, grp int, v int) PARTITION BY LIST (grp)");
+    db.create(TOTALS);
+    db.run("BEGIN; CREATE TABLE part PARTITION OF src DEFAULT");
+    let drop = Running::start(db.another(), &TOTALS.drop_sql());
+    drop.settle(&db);
+    db.run("COMMIT");
+    drop.succeeds();
+    assert_eq!(db.count("pg_trigger"), 0);
 }

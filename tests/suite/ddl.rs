@@ -201,3 +201,15 @@ fn generated_columns_of_newer_servers() {
         }
     }
 }
+
+#[test]
+fn a_rewrite_of_a_column_that_no_query_names() {
+    let whole = Stream::new("whole", "SELECT to_jsonb(src) AS fields FROM src");
+    let narrow = Stream::new("narrow", "SELECT id, grp FROM src");
+    let db = database_with(&[whole, narrow]);
+    db.run("ALTER TABLE src ALTER v TYPE int USING v + 1");
+    db.assert_recomputes(whole);
+    db.assert_incremental(narrow);
+    db.refused("ALTER TABLE narrow ALTER grp TYPE int USING 0").assert_mentions(narrow.name);
+    assert_working(&db, &[whole, narrow]);
+}

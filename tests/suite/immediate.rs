@@ -218,3 +218,58 @@ fn eight_writers_never_deadlock_or_break_the_total() {
     assert!(errors.is_empty(), "{} writers failed, first with {}", errors.len(), errors[0]);
     assert_all_current(&db, &bank::STREAMS);
 }
+
+#[test]
+fn dropping_or_altering_it_does_not_fail_an_open_writer() {
+    let new_query = TOTALS.alter_sql("query => 'SELECT grp, count(*) AS n, sum(id) AS total FROM src GROUP BY grp'");
+    for sql in [TOTALS.drop_sql(), "DROP TABLE st_totals".into(), new_query] {
+        let db = immediate(&[TOTALS]);
+        db.run("BEGIN");
+        write(&db);
+        let ddl = Running::start(db.another(), &sql);
+        ddl.settle(&db);
+        db.run("COMMIT");
+        ddl.succeeds();
+    }
+}
+
+#[test]
+fn the_writer_may_join_it_to_rows_that_it_changes_or_locks() {
+    let db = immediate(&[TOTALS]);
+    db.run("CREATE TABLE kept AS SELECT grp, 0::bigint AS total FROM dim");
+    let kept = Stream::new("kept", "SELECT grp, sum(v) FROM src GROUP BY grp");
+    for sql in [
+        "UPDATE kept SET total = t.total FROM st_totals t WHERE t.grp = kept.grp",
+        "MERGE INTO kept USING st_totals t ON t.grp = kept.grp WHEN MATCHED THEN UPDATE SET total = t.total",
+    ] {
+        // A concurrent update makes the statement look at the joined row again.
+        db.run("BEGIN; UPDATE kept SET total = -1");
+        let joiner = Running::start(db.another(), &format!("UPDATE src SET v = v + 1; {sql}"));
+        joiner.settle(&db);
+        db.run("COMMIT");
+        joiner.succeeds();
+        db.assert_current(kept);
+    }
+    db.run("BEGIN; INSERT INTO src VALUES (1000, 1, -1000000)");
+    assert_eq!(
+        db.values("SELECT grp FROM kept JOIN st_totals t USING (grp) WHERE t.total < 0 FOR UPDATE OF kept"),
+        ["1"]
+    );
+    db.run("DELETE FROM kept USING st_totals t WHERE t.grp = kept.grp AND t.total < 0; COMMIT");
+    assert_eq!(db.count("kept"), 19);
+}
+
+#[test]
+fn a_plan_made_by_its_trigger_does_not_hide_a_later_write() {
+    let db = immediate(&[TOTALS]);
+    db.run(
+        "CREATE FUNCTION grand() RETURNS numeric LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT sum(total) FROM public.st_totals); END'
+         SET search_path = public;
+         CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM public.grand(); RETURN NULL; END';
+         CREATE TRIGGER look AFTER UPDATE ON st_totals EXECUTE FUNCTION look()",
+    );
+    (0..3).for_each(|_| write(&db));
+    db.run("BEGIN");
+    write(&db);
+    assert_eq!(db.value("SELECT grand()"), db.value("SELECT sum(v) FROM src"));
+}

@@ -22,4 +22,5 @@ mod scheduler;
 mod soak;
 mod support;
 mod tpch;
+mod upgrades;
 mod workers;

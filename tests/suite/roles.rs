@@ -39,7 +39,8 @@ fn each_needed_privilege_is_checked() {
     ] {
         let role = db.login(name, &grants);
         role.refused(&TOTALS.create_sql(Mode::Differential)).assert_code(DENIED);
-        role.refused(&TOTALS.call_sql("create_stream_table", "NULL, initialize => false")).assert_code(DENIED);
+        role.refused(&TOTALS.call_sql("create_stream_table", "NULL, 'DIFFERENTIAL', initialize => false"))
+            .assert_code(DENIED);
     }
     let ana = analyst(&db, "ana");
     ana.create(ROWS);
@@ -229,4 +230,55 @@ fn a_security_barrier_view_keeps_hidden_rows_from_the_owners_functions() {
     db.run("INSERT INTO src VALUES (1000, 1, 4710), (1001, 2, 4711)");
     ana.assert_refreshes(stream);
     assert!(!ana.notices().concat().contains("saw 4711"));
+}
+
+#[test]
+fn the_end_of_row_level_security_reaches_a_table_with_no_delta_plan() {
+    let db = database();
+    let ana = analyst(&db, "ana");
+    db.run("ALTER TABLE src ENABLE ROW LEVEL SECURITY; CREATE POLICY some_rows ON src USING (grp = 1)");
+    ana.create_in(Mode::Full, TOTALS);
+    ana.create(GRAND);
+    db.run("ALTER TABLE src DISABLE ROW LEVEL SECURITY");
+    ana.refresh(GRAND);
+    ana.assert_current(TOTALS);
+}
+
+#[test]
+fn a_view_over_a_closed_schema_is_recomputed_with_a_notice() {
+    let db = database();
+    db.run("CREATE SCHEMA closed; ALTER TABLE src SET SCHEMA closed; CREATE VIEW shown AS TABLE closed.src");
+    let ana = db.login("ana", &["SELECT ON shown", "CREATE ON SCHEMA public"]);
+    let stream = Stream::new("st", "SELECT grp, sum(v) FROM shown GROUP BY grp");
+    ana.create_in(Mode::Auto, stream);
+    assert!(ana.notices().concat().contains("USAGE"));
+    db.run("DELETE FROM shown WHERE id = 9");
+    ana.assert_recomputes(stream);
+    db.run("GRANT USAGE ON SCHEMA closed TO PUBLIC");
+    ana.refresh(stream);
+    db.run("DELETE FROM shown WHERE id = 10");
+    ana.assert_incremental(stream);
+}
+
+#[test]
+fn another_owners_error_quotes_no_data() {
+    let db = database();
+    let ana = analyst(&db, "ana");
+    let query = "SELECT label::int FROM dim JOIN src USING (grp) WHERE v < 0";
+    let (deferred, immediate) = (Stream::new("deferred", query), Stream::new("immediate", query));
+    let reader = Stream::new("reader", "TABLE deferred");
+    db.create(deferred);
+    db.create_in(Mode::Immediate, immediate);
+    db.run("GRANT INSERT ON src TO PUBLIC; GRANT SELECT, TRIGGER ON deferred, immediate TO PUBLIC");
+    ana.create(reader);
+    let insert = "INSERT INTO src VALUES (1000, 7, -1)";
+    let assert_discreet = |sql: &str, stream: Stream| {
+        let error = ana.refused(sql);
+        assert!(!error.assert_code("22P02").assert_mentions(stream.name).text.contains("group 7"), "{error}");
+    };
+    assert_discreet(insert, immediate);
+    assert_discreet(&format!("{insert}; TABLE immediate"), immediate);
+    db.refused(insert).assert_mentions("group 7");
+    db.run(&format!("{}; {insert}", immediate.drop_sql()));
+    assert_discreet(&reader.refresh_sql(), deferred);
 }
