@@ -45,7 +45,11 @@ pub fn follow(call: &Call) -> Output {
         Some("sql_drop") => {
             let (dropped, stripped) = (oids(DROPPED), oids(STRIPPED));
             if !dropped.is_empty() {
-                Definition::of_any(&dropped).iter().for_each(forget);
+                let named = oids(&format!("{DROPPED} AND original"));
+                for definition in Definition::of_any(&dropped) {
+                    // Only a restore drops the view by name, and it will go on to drop the table.
+                    if named.contains(&definition.view) { storage::remove(&definition) } else { forget(&definition) }
+                }
             }
             notify(&[dropped, stripped].concat());
         }
@@ -59,7 +63,7 @@ pub fn follow(call: &Call) -> Output {
     Output::Nothing
 }
 
-/// The table and its view go together, even if a restore has lost the link between them.
+/// The table and its view go together.
 pub fn forget(definition: &Definition) {
     if Definition::find(definition.id).is_none() {
         return;

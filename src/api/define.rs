@@ -245,13 +245,12 @@ fn replace_query(definition: &mut Definition, query: Analysed, sql: &str) -> boo
     let is_same = session::with_safe_path(|| spi::select(&same))[0][0] == true.into()
         && definition.settings == current_settings();
     let unused = if is_same { std::mem::replace(&mut definition.view, old_view) } else { old_view };
-    relation::separate(unused);
     capture::cleanup::discard(unused);
     catalog::maintain(|| spi::execute(&format!("DROP VIEW {}", relation::name(unused))));
     definition.query = sql.into();
     if !is_same {
         definition.settings = current_settings();
-        relation::make_part_of(definition.view, definition.result);
+        relation::tie(definition.view, definition.result);
         storage::drop_indexes(definition);
         replace_columns(definition, &columns);
         Frontier::require_recompute(definition.id, "its query was replaced");

@@ -256,28 +256,19 @@ pub fn next_value(sequence: Oid) -> i64 {
     unsafe { ffi::nextval_internal(sequence.into(), false) }
 }
 
-/// Makes `part` go whenever `whole` does, and the other way round under CASCADE.
-pub fn make_part_of(part: Oid, whole: Oid) {
-    let address =
-        |oid: Oid| pg_sys::ObjectAddress { classId: pg_sys::RelationRelationId, objectId: oid.into(), objectSubId: 0 };
-    let internal = pg_sys::DependencyType::DEPENDENCY_INTERNAL;
-    separate(part);
-    // SAFETY: both relations exist.
-    unsafe { pg_sys::recordDependencyOn(&address(part), &address(whole), internal) };
-    super::transaction::next_command();
-}
-
-/// Undoes `make_part_of`.
-pub fn separate(part: Oid) {
-    let class = pg_sys::RelationRelationId;
-    // SAFETY: it deletes rows of pg_depend.
+/// Makes a stream table's view go with the table, and the table go with the extension. The view
+/// can also be dropped first, as `pg_restore --clean` does.
+pub fn tie(view: Oid, table: Oid) {
+    use pg_sys::DependencyType::{DEPENDENCY_AUTO, DEPENDENCY_NORMAL};
+    let address = |class, object| pg_sys::ObjectAddress { classId: class, objectId: object, objectSubId: 0 };
+    let [view, table] = [view, table].map(|oid| address(pg_sys::RelationRelationId, oid.into()));
+    // SAFETY: the objects exist, and this only changes rows of pg_depend.
     unsafe {
-        pg_sys::deleteDependencyRecordsForClass(
-            class,
-            part.into(),
-            class,
-            pg_sys::DependencyType::DEPENDENCY_INTERNAL as _,
-        )
-    };
+        let extension = address(pg_sys::ExtensionRelationId, pg_sys::get_extension_oid(c"pg_trickle".as_ptr(), false));
+        for (part, whole, kind) in [(view, table, DEPENDENCY_AUTO), (table, extension, DEPENDENCY_NORMAL)] {
+            pg_sys::deleteDependencyRecordsForClass(part.classId, part.objectId, whole.classId, kind as _);
+            pg_sys::recordDependencyOn(&part, &whole, kind);
+        }
+    }
     super::transaction::next_command();
 }

@@ -79,7 +79,7 @@ pub fn prepare(compiled: &Compiled) {
     {
         drop_state(id);
         compiled.plan.iter().for_each(create_state);
-        relation::make_part_of(definition.view, definition.result);
+        relation::tie(definition.view, definition.result);
         relation::invalidate(definition.result);
         let reason = if built.is_some() {
             "its query, or something that the query uses, has changed"

@@ -80,6 +80,18 @@ fn a_parallel_dump_and_restore() {
 }
 
 #[test]
+fn a_restore_that_first_cleans_the_same_database() {
+    let db = empty_database(&Server::shared());
+    populate(&db);
+    db.run("CREATE VIEW seen AS TABLE st_totals");
+    for _ in 0..2 {
+        transfer(&db, &["-Fc"], &db, &["pg_restore", "--clean", "--single-transaction"]);
+        assert_working(&db, &MANUAL);
+    }
+    assert_carries_on(&db);
+}
+
+#[test]
 fn a_dump_of_one_source_gives_a_table_that_takes_writes() {
     let (source, target) = (database_with(&[TOTALS]), Database::create());
     transfer(&source, &["-t", "src"], &target, &PSQL);

@@ -125,7 +125,6 @@ fn dropping_the_extension_leaves_nothing_of_its_own() {
     for session in [&db, &earlier, &db.another()] {
         write(session);
     }
-    db.run("DROP TABLE IF EXISTS st_rows, st_totals, st_joined, st_running, immediate");
     assert_eq!(inventory(&db), before);
     db.run("CREATE EXTENSION pg_trickle");
     db.create(TOTALS);
