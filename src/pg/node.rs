@@ -146,9 +146,13 @@ pub unsafe fn map_children<E>(
     }
     let mutate = |mut with: &mut dyn FnMut(*mut Node) -> *mut Node| {
         #[cfg(feature = "pg15")]
-        let exchange =
-            std::mem::transmute::<unsafe extern "C-unwind" fn(_, _) -> _, unsafe extern "C-unwind" fn() -> _>(exchange);
-        pg_sys::expression_tree_mutator(node, Some(exchange), (&raw mut with).cast())
+        let (exchange, mutator) = (
+            std::mem::transmute::<unsafe extern "C-unwind" fn(_, _) -> _, unsafe extern "C-unwind" fn() -> _>(exchange),
+            pg_sys::expression_tree_mutator,
+        );
+        #[cfg(not(feature = "pg15"))]
+        let mutator = pg_sys::expression_tree_mutator_impl;
+        mutator(node, Some(exchange), (&raw mut with).cast())
     };
     let mut old = Vec::new();
     mutate(&mut |child| {
