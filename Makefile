@@ -19,9 +19,10 @@ flights: ## Feed a year of real flights to a stream table, month by month
 test: ## Run the unit tests, then the extension's and the monitor's against a real server
 	scripts/test unit extension monitor
 
-test-all: ## The same, with the extension's tests on PostgreSQL 15 to 18
+test-all: ## The same, with the extension's tests on PostgreSQL 15 to 18, and pg_upgrade
 	scripts/test unit monitor
 	for major in 15 16 17 18; do PG_CONFIG= PG_MAJOR=$$major scripts/test extension || exit; done
+	scripts/test pg-upgrade
 
 test-random: ## Check random queries under random changes, at length
 	scripts/test random
