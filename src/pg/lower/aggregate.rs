@@ -188,7 +188,9 @@ impl Lowering {
         let arguments: Vec<*mut Node> =
             node::each::<TargetEntry>(call.args).iter().filter(|own| !own.resjunk).map(|own| own.expr.cast()).collect();
         let ty = arguments.first().map(|argument| self.type_of(*argument));
-        let is_simple = arguments.len() <= 1 && call.aggkind as u8 == b'n';
+        // DISTINCT stores its arguments, which an anonymous record cannot be.
+        let can_store = call.aggdistinct.is_null() || ty.as_ref().is_some_and(|ty| ty.storable);
+        let is_simple = arguments.len() <= 1 && call.aggkind as u8 == b'n' && can_store;
         if let Some(function) = is_simple.then(|| fold_function(call.aggfnoid, ty.as_deref())).flatten() {
             let argument = self.filtered_argument(arguments.first().copied(), call.aggfilter.cast(), input)?;
             let distinct = !call.aggdistinct.is_null() && !matches!(function, Function::Min | Function::Max);

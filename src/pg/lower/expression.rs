@@ -70,6 +70,11 @@ impl Lowering {
             NodeTag::T_Aggref => self.bind_aggregate(node, (*node.cast::<pg_sys::Aggref>()).agglevelsup),
             NodeTag::T_GroupingFunc => self.bind_aggregate(node, (*node.cast::<pg_sys::GroupingFunc>()).agglevelsup),
             NodeTag::T_WindowFunc => no_rule("a window function in this position"),
+            NodeTag::T_CaseExpr
+                if (*node.cast::<pg_sys::CaseExpr>()).arg.is_null() && !super::predicate::is_plain(node) =>
+            {
+                self.bind_case(&*node.cast(), input)
+            }
             _ => self.bind_children(node, input),
         }
     }
@@ -82,6 +87,26 @@ impl Lowering {
             return no_rule("a field of an anonymous record");
         }
         Ok(bound)
+    }
+
+    /// Tells the subqueries in each branch which rows reach it, since they may fail on others.
+    unsafe fn bind_case(&mut self, case: &pg_sys::CaseExpr, input: &mut NodeId) -> Lowered<*mut Node> {
+        let (bound, outside) = (node::make::<pg_sys::CaseExpr>(NodeTag::T_CaseExpr), self.scope().guards.len());
+        *bound = pg_sys::CaseExpr { args: null_mut(), ..*case };
+        for when in node::each::<pg_sys::CaseWhen>(case.args) {
+            let own = node::make::<pg_sys::CaseWhen>(NodeTag::T_CaseWhen);
+            own.expr = self.bind_condition(when.expr.cast(), input)?.cast();
+            let taken = self.expr(own.expr.cast());
+            let passed = Expr::new(format_args!("{taken} IS NOT TRUE"), &taken.ty, &taken.columns);
+            self.scope().guards.push(taken);
+            own.result = self.bind(when.result.cast(), input)?.cast();
+            self.scope().guards.pop();
+            self.scope().guards.push(passed);
+            bound.args = pg_sys::lappend(bound.args, std::ptr::from_mut(own).cast());
+        }
+        bound.defresult = self.bind(case.defresult.cast(), input)?.cast();
+        self.scope().guards.truncate(outside);
+        Ok(std::ptr::from_mut(bound).cast())
     }
 
     unsafe fn bind_var(&mut self, var: &Var, input: &mut NodeId) -> Lowered<*mut Node> {

@@ -3,7 +3,7 @@
 use super::{Lowered, Lowering, Output, no_rule};
 use crate::dvm::expr::{Column, Expr};
 use crate::dvm::sql::{identifier, list};
-use crate::dvm::tree::{NodeId, Op, Padding, Scan, Table};
+use crate::dvm::tree::{Match, NodeId, Op, Padding, Scan, Table};
 use crate::pg::lock::Lock;
 use crate::pg::{Relation, node, relation, survey, text};
 use pgrx::pg_sys::{self, JoinType, Node, NodeTag, RTEKind, RangeTblEntry, Var};
@@ -90,16 +90,23 @@ impl Lowering {
                 [_, side] => on.push(self.condition(conjunct, &mut sides[usize::from(side)])?),
             }
         }
-        if join.jointype == JoinType::JOIN_FULL {
-            return match two_sided.is_empty() {
-                true => Ok(self.tree.add(Op::Outer(Padding::Full, on), sides)),
-                false => no_rule("a FULL JOIN on a subquery that reads both of its sides"),
-            };
+        if join.jointype == JoinType::JOIN_FULL && two_sided.is_empty() {
+            return Ok(self.tree.add(Op::Outer(Padding::Full, on), sides));
         }
-        for conjunct in two_sided {
-            sides[1] = self.restrict(sides[1], conjunct)?;
+        let mut partners =
+            |side: usize| two_sided.iter().try_fold(sides[side], |rows, conjunct| self.restrict(rows, *conjunct));
+        let (of_left, of_right) =
+            (partners(1)?, (join.jointype == JoinType::JOIN_FULL).then(|| partners(0)).transpose()?);
+        let left_join = self.tree.lateral(sides[0], of_left, true, on.clone());
+        let Some(of_right) = of_right else { return Ok(left_join) };
+        let unmatched = self.tree.semi(Match::Anti, sides[1], of_right, on);
+        let columns = Vec::from_iter(&self.tree[sides[0]].columns | &self.tree[sides[1]].columns);
+        let padded = self.tree.pad(unmatched, &columns);
+        let (rows, renamed) = self.tree.union(vec![(left_join, columns.clone()), padded]);
+        for column in self.scope().columns.values_mut() {
+            *column = columns.binary_search(column).map_or(column.clone(), |position| renamed[position].clone());
         }
-        Ok(self.tree.lateral(sides[0], sides[1], true, on))
+        Ok(rows)
     }
 
     unsafe fn range_entry(&mut self, index: i32) -> Lowered<NodeId> {

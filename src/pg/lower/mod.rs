@@ -20,7 +20,7 @@ mod sublink;
 mod window;
 
 use super::survey::{Expanded, Obstacle};
-use crate::dvm::expr::{Column, SortKey, Type};
+use crate::dvm::expr::{Column, Expr, SortKey, Type};
 use crate::dvm::tree::{NodeId, OpTree, Table};
 use pgrx::pg_sys::{Node, Query};
 use std::collections::HashMap;
@@ -51,6 +51,8 @@ struct Scope {
     columns: HashMap<(i32, i16), Column>,
     /// The aggregates and GROUPING calls, once the rows are grouped.
     aggregates: Vec<(*mut Node, Column)>,
+    /// The conditions under which the branch of CASE that is being bound is evaluated.
+    guards: Vec<Expr>,
     /// The CTEs that have been lowered, by name.
     ctes: HashMap<String, Output>,
     /// The order of the only item of FROM.

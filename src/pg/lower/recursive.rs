@@ -1,6 +1,7 @@
 //! A recursive CTE has no delta rule. It is printed whole, and run again when its tables change.
 
 use super::{Lowered, Lowering, Output, no_rule};
+use crate::dvm::sql::list;
 use crate::dvm::tree::{Afresh, Op, Scan};
 use crate::pg::lock::Lock;
 use crate::pg::survey::{self, Obstacle};
@@ -12,7 +13,14 @@ impl Lowering {
     /// The CTE belongs to the innermost scope.
     pub unsafe fn recursive(&mut self, cte: &CommonTableExpr) -> Lowered<Output> {
         let name = text::string(cte.ctename);
-        let mut sql = format!("SELECT * FROM {}", text::quoted(&name));
+        let own: Vec<_> = (0..node::oids(cte.ctecoltypes).len()).map(|number| format!("column_{number}")).collect();
+        // From a subquery, `*` leaves out the columns of SEARCH and CYCLE.
+        let search = cte.search_clause.as_ref().map(|search| search.search_seq_column);
+        let cycle =
+            cte.cycle_clause.as_ref().into_iter().flat_map(|cycle| [cycle.cycle_mark_column, cycle.cycle_path_column]);
+        let added = search.into_iter().chain(cycle).map(|column| text::quoted(&text::string(column)));
+        let aliases = if own.is_empty() { String::new() } else { format!(" r({})", list(&own)) };
+        let mut sql = format!("SELECT {} FROM {}{aliases}", list(own.into_iter().chain(added)), text::quoted(&name));
         let (mut wanted, mut used) = (BTreeSet::from([name]), Vec::new());
         for scope in self.scopes.iter().rev() {
             let ctes = Self::needed_ctes(scope.query, &mut wanted);

@@ -26,6 +26,7 @@ impl Lowering {
             query,
             columns: Default::default(),
             aggregates: Vec::new(),
+            guards: Vec::new(),
             ctes: Default::default(),
             order: Vec::new(),
         });

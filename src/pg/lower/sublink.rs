@@ -61,7 +61,14 @@ impl Lowering {
     }
 
     unsafe fn scalar(&mut self, link: &SubLink, position: usize, input: &mut NodeId) -> Lowered<Column> {
-        let output = self.query(link.subselect.cast())?;
+        let mut output = self.query(link.subselect.cast())?;
+        let guards = self.scope().guards.clone();
+        if !guards.is_empty() && !self.tree[output.node].free.is_empty() {
+            let sql =
+                guards.iter().rfold("true".to_string(), |inner, guard| format!("CASE WHEN {guard} THEN {inner} END"));
+            let is_reached = Expr::new(sql, &guards[0].ty, guards.iter().flat_map(|guard| &guard.columns));
+            output.node = self.tree.filter(output.node, vec![is_reached]);
+        }
         let value = output.columns[position].clone();
         let column = self.tree.column(&value.ty);
         Ok(self.tree.collect(input, output.node, Collect::Scalar(value), column))

@@ -181,7 +181,8 @@ impl Window {
         let by_row = match call.function {
             Function::RowNumber | Function::Shift { .. } => true,
             Function::Rank(_) | Function::DenseRank | Function::Other => false,
-            _ => call.frame.mode == Mode::Rows,
+            // EXCLUDE goes by peers, which the tie would part.
+            _ => call.frame.mode == Mode::Rows && !call.frame.excludes,
         };
         let order = self.order.iter().map(SortKey::to_string).chain(tie.filter(|_| by_row).map(String::from));
         format!(
