@@ -46,6 +46,11 @@ pub struct Step {
     pub queries: Vec<String>,
     /// The type, modifier and collation of each column.
     pub types: Vec<(u32, i32, u32)>,
+    /// The positions in `PREVIOUS` of the columns that the step's predicates read.
+    pub keys: Vec<usize>,
+    /// For each column of `PREVIOUS`, its position in the step's rows. The first query passes
+    /// these, and the weight, on as they are.
+    pub carried: Vec<Option<usize>>,
     /// The joins are in a good order already, so the server need not search far.
     pub ordered: bool,
 }

@@ -19,6 +19,7 @@ mod result_groups;
 mod rows;
 mod run;
 mod single;
+mod slice;
 pub mod storage;
 mod terms;
 mod window;

@@ -272,6 +272,10 @@ pub struct Rows {
 }
 
 impl Rows {
+    pub fn is_in_memory(&self) -> bool {
+        self.file.is_none()
+    }
+
     /// Visits the rows in order, some hundreds at a time.
     pub fn blocks(&self, mut visit: impl FnMut(&[Item])) {
         let mut items = Vec::<Item>::with_capacity(self.memory.entries.len().min(BLOCK_ROWS));

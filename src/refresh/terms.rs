@@ -6,6 +6,7 @@
 
 use super::engine::{Engine, Held, Part};
 use super::rows::{Item, Sorter};
+use super::slice::Slice;
 use crate::dvm::delta::{Lookup, Step, Term};
 use crate::pg::lock::Lock;
 use crate::pg::{IndexScan, Relation, Test, session};
@@ -36,15 +37,20 @@ impl Engine<'_> {
         self.add_step(sum, last, &previous, lookup);
     }
 
-    fn add_step(&mut self, sum: &mut Sorter, step: &Step, previous: &Held, mut lookup: Option<&Lookup>) {
+    fn add_step(&mut self, sum: &mut Sorter, step: &Step, previous: &Held, lookup: Option<&Lookup>) {
         let limits = [("join_collapse_limit", "8"), ("from_collapse_limit", "8")];
         session::with_settings(limits.into_iter().filter(|_| step.ordered), || {
-            for query in &step.queries {
-                match lookup.take().filter(|_| self.can_slice(query, previous)) {
-                    Some(lookup) => self.add_slices(sum, query, previous, lookup),
-                    None => self.add_to(sum, query, Some(previous.part())),
+            let mut rest = &step.queries[1..];
+            match lookup.filter(|_| self.can_slice(&step.queries[0], previous)) {
+                Some(lookup) => self.add_slices(sum, step, previous, lookup),
+                None if previous.rows.is_in_memory() => {
+                    let mut all = Slice::new(step, previous);
+                    previous.rows.blocks(|items| items.iter().for_each(|item| _ = all.push(item)));
+                    all.join(self, sum);
                 }
+                None => rest = &step.queries,
             }
+            rest.iter().for_each(|query| self.add_to(sum, query, Some(previous.part())));
         });
     }
 
@@ -61,7 +67,7 @@ impl Engine<'_> {
             && cost(SLICE_ROWS) < 4.0 * cost(delta.rows.count)
     }
 
-    fn add_slices(&mut self, sum: &mut Sorter, query: &str, delta: &Held, lookup: &Lookup) {
+    fn add_slices(&mut self, sum: &mut Sorter, step: &Step, delta: &Held, lookup: &Lookup) {
         let table = Relation::open(lookup.table, Lock::AccessShare);
         let number = table.attributes().into_iter().find(|own| own.name == lookup.attribute).map(|own| own.number);
         let index = table
@@ -77,12 +83,12 @@ impl Engine<'_> {
             });
             sorted.finish()
         });
-        let (mut slice, mut rows, mut left) = (delta.empty_like(), 0, delta.rows.count);
+        let (mut slice, mut left, budget) = (Slice::new(step, delta), delta.rows.count, session::work_memory());
         let (mut wanted, mut is_congested, mut prefetched) = (SLICE_ROWS, false, 0);
         sorted.as_ref().unwrap_or(&delta.rows).blocks(|items| {
             for item in items {
-                slice.push(item.values().chain([item.weight.into()]));
-                if let Some(scan) = scan.as_mut().filter(|_| is_congested) {
+                let is_new = slice.push(item);
+                if let Some(scan) = scan.as_mut().filter(|_| is_congested && is_new) {
                     scan.seek(&[(0, Test::Equal, item.values().nth(lookup.position).expect("the delta has the key"))]);
                     prefetched += std::iter::from_fn(|| scan.next_address())
                         .take(16)
@@ -90,13 +96,12 @@ impl Engine<'_> {
                         .count();
                 }
             }
-            (rows, left) = (rows + items.len() as u64, left - items.len() as u64);
-            if rows >= wanted || left == 0 {
-                let [_, before] = session::buffer_usage();
-                self.add_to(sum, query, Some(Part { of: delta, rows, contents: &slice }));
+            left -= items.len() as u64;
+            if slice.rows >= wanted || slice.size() > budget || left == 0 {
+                let (rows, [_, before]) = (slice.rows, session::buffer_usage());
+                slice.join(self, sum);
                 is_congested = (session::buffer_usage()[1] - before) as f64 > CONGESTED * rows as f64;
-                wanted = if is_congested { SLICE_ROWS } else { 4 * wanted };
-                (slice, rows) = (delta.empty_like(), 0);
+                wanted = if is_congested { SLICE_ROWS } else { wanted.saturating_mul(4) };
             }
         });
         self.measured.prefetched += prefetched as u64;

@@ -20,6 +20,8 @@ const MAX_FREELY_ORDERED: usize = 4;
 struct Partial<'a> {
     items: Vec<String>,
     columns: Columns,
+    /// The columns of `PREVIOUS`.
+    previous: Vec<Option<Column>>,
     waiting: Vec<&'a Expr>,
     steps: Vec<Step>,
 }
@@ -71,8 +73,13 @@ impl Rules<'_> {
         old: &[(usize, Delta)],
     ) -> Term {
         let (plan, inputs) = (self.plan, &self.plan.tree[id].inputs);
-        let mut partial =
-            Partial { items: Vec::new(), columns: Columns::new(), waiting: on.iter().collect(), steps: Vec::new() };
+        let mut partial = Partial {
+            items: Vec::new(),
+            columns: Columns::new(),
+            previous: delta.columns.clone(),
+            waiting: on.iter().collect(),
+            steps: Vec::new(),
+        };
         let ordered = inputs.len() > MAX_FREELY_ORDERED;
         let wanted = &plan.tree[id].columns;
         for &position in order {
@@ -156,7 +163,12 @@ impl Partial<'_> {
         queries.extend(change.map(|change| query("-p.w * d.w", &[self.items[0].clone(), change.item("d")])));
         let types =
             self.columns.iter().map(|column| (column.ty.oid, column.ty.modifier, column.ty.collation)).collect();
-        self.steps.push(Step { queries, types, ordered });
+        let previous = std::mem::replace(&mut self.previous, self.columns.iter().cloned().map(Some).collect());
+        let is_key = |position: &usize| {
+            previous[*position].as_ref().is_some_and(|own| ready.iter().any(|p| p.columns.contains(own)))
+        };
+        let carried = previous.iter().map(|column| self.previous.iter().position(|own| own == column)).collect();
+        self.steps.push(Step { queries, types, keys: (0..previous.len()).filter(is_key).collect(), carried, ordered });
         self.items = vec![format!("{PREVIOUS} p({}w)", leading(&self.columns))];
     }
 }
