@@ -23,6 +23,8 @@ use std::rc::Rc;
 pub struct Committed {
     /// The relations whose logs it wrote. A stream table's own log goes by its view.
     pub relations: BTreeSet<Oid>,
+    /// How many rows it logged.
+    pub rows: usize,
     pub changed_catalog: bool,
     /// Its id, if it has only been prepared.
     pub prepared: Option<i64>,
@@ -157,6 +159,7 @@ pub fn mark(definition: &Definition, reason: Option<&str>) {
 fn append(relation: Oid, rows: usize, reason: Option<&str>, batch: Option<&[u8]>) {
     let sequence = current(|transaction| {
         transaction.outcome.relations.insert(relation);
+        transaction.outcome.rows += rows;
         transaction.sequence += 1;
         transaction.sequence
     });

@@ -17,6 +17,8 @@ use crate::graph::Unit;
 const SLOW: Duration = Duration::from_millis(500);
 /// The least pause between runs that only the passing of time calls for.
 const RESTLESS_PAUSE: Duration = Duration::from_millis(100);
+/// During a bulk load, runs start this many times their length apart, or this long if that is less.
+const BULK_SPACING: (u32, Duration) = (10, Duration::from_millis(50));
 /// The first pause before another attempt and the longest, after an error and after a lock wait.
 const AFTER_FAILURE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 const AFTER_BLOCKING: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(500));
@@ -114,6 +116,8 @@ struct State {
     /// When its rows were last brought up to date.
     refreshed: Option<Instant>,
     took: Duration,
+    /// A large commit has come since its last run began.
+    bulk: bool,
     setback: Option<Setback>,
 }
 
@@ -185,6 +189,14 @@ impl Queue {
         match &mut self.states[position].waiting {
             Some(waiting) if waiting.generation > 0 && waiting.since <= since => waiting.generation += count,
             _ => self.enqueue(position, Waiting { generation: count, ..self.entry(position, since, now) }),
+        }
+    }
+
+    /// Notes that the next change is large. A run after each such commit would compete with the
+    /// writer for the processor, to show rows that the next commit changes again.
+    pub fn note_bulk(&mut self, id: i64) {
+        if let Some(&position) = self.unit_of.get(&id) {
+            self.states[position].bulk = true;
         }
     }
 
@@ -261,6 +273,7 @@ impl Queue {
         let (ticket, members) = (Ticket(self.tickets), self.units[position].members.clone());
         let (reserved, expected) = (entry.urgent && self.reserve_is_free(workers), self.states[position].took);
         self.states[position].refreshed = Some(now);
+        self.states[position].bulk = false;
         self.runs.push(Run { ticket, members: members.clone(), entry, started: now, reserved, expected });
         Dispatch { ticket, members, ready: entry.ready }
     }
@@ -328,7 +341,8 @@ impl Queue {
     fn entry(&self, position: usize, since: Instant, now: Instant) -> Waiting {
         let (cadence, state) = (&self.units[position].cadence, &self.states[position]);
         let periodic = cadence.every.map(|period| {
-            let spacing = (period - period / 20).saturating_sub(state.took);
+            let least = if state.bulk { (state.took * BULK_SPACING.0).min(BULK_SPACING.1) } else { Duration::ZERO };
+            let spacing = (period - period / 20).saturating_sub(state.took).max(least);
             (state.refreshed.map_or(since, |refreshed| refreshed.min(since) + spacing), since + period)
         });
         let fired = cadence.crons.iter().filter_map(|cron| {

@@ -64,9 +64,14 @@ pub struct News {
 /// Marked by a commit that wrote no log, so that it too can be muted.
 const NO_RELATION: Oid = 0;
 
+/// A commit of this many rows may be part of a bulk load.
+const BULK_ROWS: usize = 100;
+
 pub struct Mark {
     pub relation: Oid,
     pub commits: u64,
+    /// One of them changed many rows.
+    pub bulk: bool,
     /// Another commit need not wake the scheduler: one has, or all of its readers are queued already.
     pub muted: bool,
 }
@@ -82,15 +87,16 @@ impl News {
             return true;
         }
         self.catalog_changed |= committed.changed_catalog;
-        let mut wake = committed.changed_catalog;
+        let (mut wake, bulk) = (committed.changed_catalog, committed.rows >= BULK_ROWS);
         for relation in relations.chain(committed.relations.is_empty().then_some(NO_RELATION)) {
             match self.marks.iter_mut().find(|mark| mark.relation == relation) {
                 Some(mark) => {
                     mark.commits += 1;
+                    mark.bulk |= bulk;
                     wake |= !std::mem::replace(&mut mark.muted, true);
                 }
                 None => {
-                    self.overflowed |= self.marks.try_push(Mark { relation, commits: 1, muted: true }).is_err();
+                    self.overflowed |= self.marks.try_push(Mark { relation, commits: 1, bulk, muted: true }).is_err();
                     wake = true;
                 }
             }
@@ -102,7 +108,7 @@ impl News {
     pub fn mute(&mut self, relations: impl Iterator<Item = Oid>) {
         for relation in relations {
             if self.marks.len() < self.marks.capacity() / 2 && self.marks.iter().all(|mark| mark.relation != relation) {
-                self.marks.push(Mark { relation, commits: 0, muted: true });
+                self.marks.push(Mark { relation, commits: 0, bulk: false, muted: true });
             }
         }
     }

@@ -177,6 +177,9 @@ impl Scheduler {
         self.survey = self.survey.max(news.overflowed.then_some(Scope::Everything));
         news.prepared.into_iter().for_each(|(xid, relation)| self.prepared.watch(xid, relation, now));
         for mark in news.marks.iter().filter(|mark| mark.commits > 0) {
+            if mark.bulk {
+                self.directory.readers(mark.relation).iter().for_each(|&id| self.queue.note_bulk(id));
+            }
             self.directory.invalidate(&mut self.queue, mark.relation, mark.commits, now);
             self.busy.insert(mark.relation, now);
         }

@@ -103,6 +103,23 @@ fn a_period_spaces_runs_and_does_not_delay_a_lone_change() {
 }
 
 #[test]
+fn a_bulk_load_spaces_runs_but_a_lone_large_commit_and_small_ones_do_not_wait() {
+    let mut rig = Rig::new(independent(1), 4);
+    for (lull, bulk, waits, takes) in
+        [(0, true, 0, 2), (0, true, 18, 20), (0, true, 30, 2), (0, false, 0, 2), (20, true, 0, 2)]
+    {
+        rig.now += ms(lull);
+        if bulk {
+            rig.queue.note_bulk(0);
+        }
+        rig.change(0);
+        assert_eq!(rig.sleep(), ms(waits));
+        rig.now += ms(takes);
+        rig.finish(0, Outcome::Done);
+    }
+}
+
+#[test]
 fn a_tighter_schedule_applies_to_what_already_waits() {
     let mut rig = Rig::new(vec![unit(0, 60_000, &[])], 4);
     rig.queue.introduce(0, Some(rig.now), rig.now);
