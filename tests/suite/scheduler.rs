@@ -105,7 +105,9 @@ fn commits_during_a_refresh_are_folded_into_one_more() {
     gate.visitor("trickle");
     (0..50).for_each(|_| drop(db.run("UPDATE src SET v = v + 1 WHERE id = 1")));
     wait_until("the commits are counted", || counter(&db, "invalidations") >= 51.0);
-    assert!(counter(&db, "coalesced") >= 49.0 && counter(&db, "queue_depth") <= 1.0);
+    // The worker leaves the gate now and then, and each new attempt can be followed by a new entry.
+    let folded = "coalesced > 0 AND coalesced >= invalidations - dispatched - 1 AND queue_depth <= 1";
+    assert_eq!(db.count(&format!("pgtrickle.scheduler_stats() WHERE {folded}")), 1);
     drop(gate);
     db.wait_until_current(GATED);
     assert!(refreshes(&db, GATED) <= 3);

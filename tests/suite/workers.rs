@@ -208,9 +208,9 @@ fn history_is_pruned_by_count_and_by_age() {
     let cluster = Cluster::start();
     let db = furnish(cluster.session(), &[ROWS]);
     let kept = || db.count("pgtrickle.get_refresh_history('st_rows', 100000)");
-    (0..1100).for_each(|_| db.refresh(ROWS));
+    (0..400).for_each(|_| db.refresh(ROWS));
     let newest = db.value(&format!("SELECT refresh_id FROM {}", ROWS.latest_refresh()));
-    wait_until("a thousand rows are left", || kept() == 1000);
+    wait_until("300 rows are left", || kept() == 300);
     reconfigure(&db, "history_retention", "1s");
     wait_until("only the last row is left", || kept() == 1);
     assert_eq!(db.value(&format!("SELECT refresh_id FROM {}", ROWS.latest_refresh())), newest);

@@ -18,7 +18,7 @@ use crate::schedule::Schedule;
 use crate::scheduler::queue::Outcome;
 
 /// The most history that is kept for one stream table.
-const HISTORY_ROWS: usize = 1000;
+const HISTORY_ROWS: usize = 300;
 
 /// What a database's owner must not be able to change for us, and how we wait for locks.
 const SETTINGS: [(&CStr, &CStr); 9] = [
