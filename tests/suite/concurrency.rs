@@ -211,5 +211,5 @@ fn a_drop_that_waits_behind_a_new_partition_leaves_no_trigger_on_it() {
     drop.settle(&db);
     db.run("COMMIT");
     drop.succeeds();
-    assert_eq!(db.count("pg_trigger"), 0);
+    assert_eq!(db.count("pg_trigger WHERE tgrelid = 'part'::regclass"), 0);
 }

@@ -106,7 +106,9 @@ fn a_full_disk_under_a_writer_and_under_a_refresh() {
     let fails_for_space = |sql: &str| {
         let cramped = cluster.session();
         output(cluster.as_server_user("prlimit").args(["--fsize=1500000", &format!("--pid={}", cramped.pid)]));
-        cramped.try_run(sql).expect_err("the disk is full").assert_mentions("file too large");
+        let error = cramped.try_run(sql).expect_err("the disk is full");
+        // Older servers report a short write as a full disk.
+        assert!(error.code == "53100" || error.text.contains("File too large"), "{error}");
     };
     fails_for_space(insert);
     assert_working(&db, &[padded, TOTALS]);
