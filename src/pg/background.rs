@@ -15,8 +15,9 @@ macro_rules! background_programs {
     ($($symbol:ident => $function:expr,)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $symbol(argument: usize) {
+            let function = $function;
             // SAFETY: the server calls it as a background process's main function.
-            unsafe { $crate::pg::background::enter(argument as u32, $function) }
+            unsafe { $crate::pg::background::enter(argument as u32, function) }
         }
     )*};
 }

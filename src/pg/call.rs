@@ -18,8 +18,9 @@ macro_rules! sql_functions {
         const _: () = {
             #[unsafe(no_mangle)]
             unsafe extern "C-unwind" fn $symbol(info: $crate::pg::call::RawCall) -> $crate::pg::call::RawResult {
+                let function: fn(&$crate::pg::call::Call) -> $crate::pg::call::Output = $function;
                 // SAFETY: the server calls it as the script declares it.
-                unsafe { $crate::pg::call::enter(info, $function) }
+                unsafe { $crate::pg::call::enter(info, function) }
             }
 
             #[unsafe(export_name = concat!("pg_finfo_", stringify!($symbol)))]

@@ -26,12 +26,12 @@ unsafe fn delta_plan(query: *mut Query, parameters: pg_sys::ParamListInfo) -> Op
     }
     let sql = text::string(pg_sys::pg_get_querydef(node::copy(query), false));
     let mut plan = None;
-    let mut keep = |row: &[crate::batch::Value]| {
-        let json = pg_sys::OidOutputFunctionCall(pg_sys::F_JSONB_OUT.into(), Layout::Varlena.allocate(&row[0]));
+    let mut keep = |value: &crate::batch::Value| {
+        let json = pg_sys::OidOutputFunctionCall(pg_sys::F_JSONB_OUT.into(), Layout::Varlena.allocate(value));
         plan = plan.take().or_else(|| serde_json::from_str(&text::string(json)).ok());
     };
     super::spi::run_with_parameters(&sql, parameters, &mut |row| {
-        (!row[0].is_null()).then(|| keep(row)).unwrap_or_default()
+        row.iter().filter(|value| !value.is_null()).for_each(&mut keep)
     });
     plan
 }

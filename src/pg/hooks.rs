@@ -127,8 +127,9 @@ macro_rules! on_load {
     ($function:expr) => {
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn _PG_init() {
+            let function = $function;
             // SAFETY: nothing here needs dropping.
-            unsafe { $crate::pg::boundary($function) }
+            unsafe { $crate::pg::boundary(function) }
         }
     };
 }

@@ -90,8 +90,9 @@ macro_rules! parallel_worker {
     ($symbol:ident => $function:expr) => {
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $symbol(segment: *mut std::ffi::c_void, contents: *mut std::ffi::c_void) {
+            let function = $function;
             // SAFETY: the server calls it as a parallel worker's entry point.
-            unsafe { $crate::pg::parallel::enter(segment, contents, $function) }
+            unsafe { $crate::pg::parallel::enter(segment, contents, function) }
         }
     };
 }

@@ -203,14 +203,7 @@ fn record(
     Failures::clear(id);
     // A row for every commit would outgrow the sources, so writers record only their recomputes.
     if is_by_hand || action == Action::Full || action == Action::Differential && request.trigger != Trigger::Commit {
-        Entry {
-            start,
-            action: action,
-            reason: outcome.reason.as_deref(),
-            counts,
-            queue_wait: request.queue_wait,
-            error: None,
-        }
-        .record(id);
+        Entry { start, action, reason: outcome.reason.as_deref(), counts, queue_wait: request.queue_wait, error: None }
+            .record(id);
     }
 }

@@ -57,8 +57,8 @@ pub fn share(oid: Oid, reader: Option<Oid>) {
 pub fn is_restored(compiled: &Compiled) -> bool {
     let table = Relation::open(compiled.definition.result, Lock::AccessShare);
     has_guard(&table)
-        && !own_indexes(&table, &index_prefix(compiled.definition.id)).is_empty()
-            != compiled.locator.positions().is_empty()
+        && own_indexes(&table, &index_prefix(compiled.definition.id)).is_empty()
+            == compiled.locator.positions().is_empty()
         && triggers::are_in_place(compiled.definition.id, &compiled.sources)
 }
 
