@@ -16,11 +16,14 @@ pub struct Browser {
 }
 
 fn post(url: &str, body: Value) -> Value {
+    try_post(url, &body).unwrap_or_else(|reply| panic!("{url} {body}: {reply}"))
+}
+
+fn try_post(url: &str, body: &Value) -> Result<Value, Value> {
     let reply = agent().post(url).send(body.to_string()).unwrap();
     let is_success = reply.status().is_success();
     let mut reply: Value = serde_json::from_reader(reply.into_body().as_reader()).unwrap();
-    assert!(is_success, "{url} {body}: {reply}");
-    reply["value"].take()
+    if is_success { Ok(reply["value"].take()) } else { Err(reply["value"].take()) }
 }
 
 impl Browser {
@@ -94,9 +97,18 @@ impl Browser {
     }
 
     fn act(&self, selector: &str, action: &str, body: Value) {
-        let found = self.command("element", json!({"using": "css selector", "value": selector}));
-        let id = found.as_object().unwrap().values().next().unwrap();
-        self.command(&format!("element/{}/{action}", id.as_str().unwrap()), body);
+        let attempt = || {
+            let found = self.command("element", json!({"using": "css selector", "value": selector}));
+            let id = found.as_object().unwrap().values().next().unwrap();
+            try_post(&format!("{}/element/{}/{action}", self.url, id.as_str().unwrap()), &body)
+        };
+        // The page may draw the element anew just after it has been found.
+        let is_stale = |reply: &Value| reply["error"] == "stale element reference";
+        std::iter::repeat_with(attempt)
+            .take(20)
+            .find(|outcome| !outcome.as_ref().is_err_and(is_stale))
+            .expect("the element stays")
+            .unwrap();
     }
 
     pub fn click(&self, selector: &str) {
