@@ -82,6 +82,18 @@ unsafe extern "C-unwind" fn object_changed(_: pg_sys::Datum, _: i32, _: u32) {
     PLANS.note(None);
 }
 
+/// Every new table has a type, so a change of one must not discard the plans that do not use it.
+unsafe extern "C-unwind" fn type_changed(_: pg_sys::Datum, _: i32, key: u32) {
+    PLANS.note((key != 0).then_some(key));
+}
+
+/// The number by which `PLANS` reports a change of the type.
+pub fn type_key(ty: Oid) -> Oid {
+    let (cache, none) = (SysCacheIdentifier::TYPEOID as i32, pg_sys::Datum::null());
+    // SAFETY: it only hashes the cache's one key.
+    unsafe { pg_sys::GetSysCacheHashValue(cache, pg_sys::Oid::from(ty).into(), none, none, none) }
+}
+
 static NEXT_ANALYSIS_HOOK: Local<pg_sys::post_parse_analyze_hook_type> = Local::new(None);
 
 unsafe extern "C-unwind" fn analysed(
@@ -107,9 +119,10 @@ pub fn install(on_event: fn(Event)) {
         pg_sys::RegisterXactCallback(Some(transaction_event), std::ptr::null_mut());
         pg_sys::RegisterSubXactCallback(Some(subtransaction_event), std::ptr::null_mut());
         pg_sys::CacheRegisterRelcacheCallback(Some(relation_changed), 0.into());
-        for cache in [AUTHMEMROLEMEM, AUTHOID, COLLOID, ENUMOID, NAMESPACEOID, OPEROID, PROCOID, TYPEOID] {
+        for cache in [AUTHMEMROLEMEM, AUTHOID, COLLOID, ENUMOID, NAMESPACEOID, OPEROID, PROCOID] {
             pg_sys::CacheRegisterSyscacheCallback(cache as i32, Some(object_changed), 0.into());
         }
+        pg_sys::CacheRegisterSyscacheCallback(TYPEOID as i32, Some(type_changed), 0.into());
         NEXT_ANALYSIS_HOOK.set(pg_sys::post_parse_analyze_hook);
         pg_sys::post_parse_analyze_hook = Some(analysed);
     }

@@ -15,6 +15,19 @@ const MAX_RANGE_ENTRIES: usize = 1000;
 /// Of expressions and queries within one another.
 const MAX_DEPTH: usize = 1000;
 
+/// The nodes through which a type can enter a query.
+const TYPED: [NodeTag; 9] = [
+    NodeTag::T_Var,
+    NodeTag::T_Const,
+    NodeTag::T_RowExpr,
+    NodeTag::T_CoerceViaIO,
+    NodeTag::T_CoerceToDomain,
+    NodeTag::T_RelabelType,
+    NodeTag::T_ArrayExpr,
+    NodeTag::T_ArrayCoerceExpr,
+    NodeTag::T_FuncExpr,
+];
+
 /// Why a query is not maintained differentially. The worst comes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
@@ -259,9 +272,7 @@ impl Surveyor {
                     .any(|ty| !is_builtin(ty) || ty == pg_sys::RECORDOID || ty == pg_sys::RECORDARRAYOID);
             }
         }
-        if matches!(node::tag(node), NodeTag::T_Var | NodeTag::T_Const | NodeTag::T_RowExpr | NodeTag::T_CoerceViaIO)
-            && !is_builtin(pg_sys::exprType(node))
-        {
+        if TYPED.contains(&node::tag(node)) && !is_builtin(pg_sys::exprType(node)) {
             self.types.insert(pg_sys::exprType(node).to_u32());
         }
         // These print their `=` with no schema, so a user's would be mistaken for the built-in one.

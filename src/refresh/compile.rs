@@ -67,6 +67,8 @@ pub struct Compiled {
     pub relations: BTreeSet<Oid>,
     /// Those, the stream table, and the functions and types that users have defined.
     pub objects: BTreeSet<Oid>,
+    /// How a change is reported of each user-defined type that the generated SQL may name.
+    type_keys: BTreeSet<Oid>,
     /// The stream tables that it reads.
     pub upstream: Vec<i64>,
     pub build: Build,
@@ -81,9 +83,11 @@ fn cached(id: i64) -> Option<Rc<Compiled>> {
     CACHE.with(|cache| {
         match hooks::PLANS.take() {
             Some(changed) if changed.is_empty() => {}
-            Some(changed) => {
-                cache.retain(|_, compiled| !changed.iter().any(|relation| compiled.objects.contains(relation)))
-            }
+            Some(changed) => cache.retain(|_, compiled| {
+                !changed
+                    .iter()
+                    .any(|relation| compiled.objects.contains(relation) || compiled.type_keys.contains(relation))
+            }),
             None => cache.clear(),
         }
         cache.get(&id).cloned()
@@ -206,6 +210,7 @@ impl Compiled {
             sources,
             scans,
             uncapturable,
+            type_keys: survey.objects.iter().copied().map(hooks::type_key).collect(),
             objects: survey.relations.iter().chain(&survey.objects).chain([&definition.result]).copied().collect(),
             upstream: survey.relations.iter().filter_map(|oid| Some(Definition::of_result(*oid)?.id)).collect(),
             relations: survey.relations,
