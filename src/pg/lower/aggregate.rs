@@ -114,6 +114,13 @@ impl Lowering {
         if let Some(key) = keys.iter().find(|key| key.ty.equals.is_none()) {
             return no_rule(&format!("an ungrouped column of type {}", key.ty.sql));
         }
+        let is_grouped_column = |node: *mut Node| {
+            query.groupingSets.is_null() && expressions.iter().any(|key| pg_sys::equal(key.cast(), node.cast()))
+        };
+        let reads_other = |node, _| node::tag(node) == NodeTag::T_Var && !is_grouped_column(node);
+        if uses.calls.iter().any(|call| node::any((*call.cast::<Aggref>()).aggdirectargs.cast(), reads_other)) {
+            return no_rule("a direct argument of an aggregate that is not a plain grouping column");
+        }
         // Lowering changes subqueries, and the calls are still to be compared with their uses.
         let calls =
             uses.calls.iter().map(|call| self.call(node::copy(*call), &mut input)).collect::<Lowered<Vec<_>>>()?;
@@ -135,8 +142,13 @@ impl Lowering {
         let (rows, columns) = if branches.len() == 1 { branches.remove(0) } else { self.tree.union(branches) };
         let (keys, values) = columns.split_at(keys.len());
         self.computed.extend(uses.keys.iter().map(|(node, key)| (*node, keys[*key].clone())));
+        // One expression can be two keys, of which a grouping set has only one.
+        for target in node::each::<TargetEntry>(query.targetList) {
+            let key = references.iter().position(|reference| *reference == target.ressortgroupref as i32);
+            self.computed.extend(key.map(|key| (target.expr.cast(), keys[key].clone())));
+        }
         let scope = self.scope();
-        for (expression, key) in expressions.into_iter().zip(keys) {
+        for (expression, key) in expressions.into_iter().zip(keys).rev() {
             if let Some(var) = node::cast::<Var>(expression, NodeTag::T_Var).filter(|var| var.varlevelsup == 0) {
                 scope.columns.insert((var.varno, var.varattno), key.clone());
             }

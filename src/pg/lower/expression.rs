@@ -31,6 +31,13 @@ pub unsafe fn builtin_name(function: Oid) -> String {
     if crate::pg::is_builtin(function) { text::string(pg_sys::get_func_name(function)) } else { String::new() }
 }
 
+/// The fields of an anonymous record that has names of its own for them, as a join's row does.
+unsafe fn named_fields(row: &pg_sys::RowExpr) -> Option<Vec<(String, *mut Node)>> {
+    let names = node::strings(row.colnames);
+    let is_named = row.row_typeid == pg_sys::RECORDOID && (1..).zip(&names).any(|(n, name)| *name != format!("f{n}"));
+    is_named.then(|| names.into_iter().zip(node::items(row.args)).collect())
+}
+
 impl Lowering {
     pub unsafe fn ty(&mut self, oid: Oid, modifier: i32, collation: Oid) -> Rc<Type> {
         let key = (oid.to_u32(), modifier, collation.to_u32());
@@ -70,6 +77,9 @@ impl Lowering {
             NodeTag::T_Aggref => self.bind_aggregate(node, (*node.cast::<pg_sys::Aggref>()).agglevelsup),
             NodeTag::T_GroupingFunc => self.bind_aggregate(node, (*node.cast::<pg_sys::GroupingFunc>()).agglevelsup),
             NodeTag::T_WindowFunc => no_rule("a window function in this position"),
+            NodeTag::T_RowExpr if let Some(fields) = named_fields(&*node.cast()) => {
+                self.named_row(node, fields, input).map(|row| self.placeholder(&row))
+            }
             NodeTag::T_CaseExpr
                 if (*node.cast::<pg_sys::CaseExpr>()).arg.is_null() && !super::predicate::is_plain(node) =>
             {

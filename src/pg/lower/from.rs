@@ -262,20 +262,25 @@ impl Lowering {
             whole.is_none()
         });
         let Some(whole) = whole else { return Ok(rows) };
-        let mut fields = Vec::<(String, Column)>::new();
-        for (name, var) in expand(node::range_entry(query, index), index) {
-            fields.push((name, self.compute(var, &mut rows)?));
-        }
-        let (ty, columns) = (self.type_of(whole), fields.iter().map(|(_, column)| column));
-        let sql = match pg_sys::exprType(whole) == pg_sys::RECORDOID {
-            true => format!(
-                "SELECT r.*::record FROM (SELECT {}) r",
-                list(fields.iter().map(|(name, column)| format!("{column} AS {}", identifier(name))))
-            ),
-            false => format!("ROW({})::{}", list(columns.clone()), ty.sql),
-        };
-        let column = self.tree.compute(&mut rows, Expr::new(sql, &ty, columns));
+        let column = self.named_row(whole, expand(node::range_entry(query, index), index), &mut rows)?;
         self.scope().columns.insert((index, 0), column);
         Ok(rows)
+    }
+
+    /// Makes a column of `row`, out of its fields. `ROW()` alone would lose their names.
+    pub unsafe fn named_row(
+        &mut self,
+        row: *mut Node,
+        fields: Vec<(String, *mut Node)>,
+        input: &mut NodeId,
+    ) -> Lowered<Column> {
+        let columns = fields.iter().map(|(_, field)| self.compute(*field, input)).collect::<Lowered<Vec<_>>>()?;
+        let ty = self.type_of(row);
+        let named = fields.iter().zip(&columns).map(|((name, _), column)| format!("{column} AS {}", identifier(name)));
+        let sql = match pg_sys::exprType(row) == pg_sys::RECORDOID {
+            true => format!("SELECT r.*::record FROM (SELECT {}) r", list(named)),
+            false => format!("ROW({})::{}", list(&columns), ty.sql),
+        };
+        Ok(self.tree.compute(input, Expr::new(sql, &ty, &columns)))
     }
 }

@@ -19,6 +19,10 @@ impl Lowering {
         let cycle =
             cte.cycle_clause.as_ref().into_iter().flat_map(|cycle| [cycle.cycle_mark_column, cycle.cycle_path_column]);
         let added = search.into_iter().chain(cycle).map(|column| text::quoted(&text::string(column)));
+        // The server prints such marks with casts, which its grammar does not allow there.
+        if cte.cycle_clause.as_ref().is_some_and(|cycle| cycle.cycle_mark_type != pg_sys::BOOLOID) {
+            return no_rule("CYCLE with marks that are not boolean");
+        }
         let aliases = if own.is_empty() { String::new() } else { format!(" r({})", list(&own)) };
         let mut sql = format!("SELECT {} FROM {}{aliases}", list(own.into_iter().chain(added)), text::quoted(&name));
         let (mut wanted, mut used) = (BTreeSet::from([name]), Vec::new());

@@ -6,7 +6,7 @@ use crate::dvm::expr::{Column, Expr, SortKey};
 use crate::dvm::operators::set_operation::SetOperation;
 use crate::dvm::operators::window::Function;
 use crate::dvm::sql::list;
-use crate::dvm::tree::{Limit, NodeId, Op};
+use crate::dvm::tree::{Afresh, Limit, NodeId, Op};
 use crate::pg::node;
 use pgrx::pg_sys::{self, List, Node, NodeTag, Query, SortGroupClause, TargetEntry};
 
@@ -55,6 +55,16 @@ impl Lowering {
         if query.hasWindowFuncs {
             rows = self.windows(query, rows)?;
         }
+        // With an ORDER BY that needs none of the sets, the server expands them after DISTINCT ON.
+        let is_set_key =
+            |key: &mut TargetEntry| key.ressortgroupref != 0 && pg_sys::expression_returns_set(key.expr.cast());
+        let expands_last = query.hasTargetSRFs
+            && query.hasDistinctOn
+            && !query.sortClause.is_null()
+            && !node::each(query.targetList).into_iter().any(is_set_key);
+        if expands_last {
+            rows = self.distinct_on(query, rows)?;
+        }
         if query.hasTargetSRFs {
             rows = self.set_returning(query, rows)?;
         }
@@ -68,18 +78,26 @@ impl Lowering {
             () if query.sortClause.is_null() && query.distinctClause.is_null() => self.scope().order.clone(),
             () => self.sort_keys(query.sortClause, &mut rows)?,
         };
-        if query.hasDistinctOn {
-            let keys = self.key_columns(query.distinctClause, &mut rows)?;
-            let within = order.iter().filter(|key| !keys.contains(&key.column)).cloned().collect();
-            let number = self.tree.rank(&mut rows, "DISTINCT ON", keys, within, &[Function::RowNumber]);
-            rows = self.tree.filter(rows, vec![self.tree.at_most(&number[0], 1)]);
-        } else if !query.distinctClause.is_null() {
+        if query.hasDistinctOn && !expands_last {
+            rows = self.distinct_on(query, rows)?;
+        } else if !query.hasDistinctOn && !query.distinctClause.is_null() {
             rows = self.tree.distinct(rows, columns.clone());
         }
         if has_limit {
             rows = self.limit(query, rows, order.clone())?;
         }
         Ok(Output { node: rows, columns, order })
+    }
+
+    unsafe fn distinct_on(&mut self, query: &Query, mut rows: NodeId) -> Lowered<NodeId> {
+        let keys = self.key_columns(query.distinctClause, &mut rows)?;
+        let mut within = match query.sortClause.is_null() {
+            true => self.scope().order.clone(),
+            false => self.sort_keys(query.sortClause, &mut rows)?,
+        };
+        within.retain(|key| !keys.contains(&key.column));
+        let number = self.tree.rank(&mut rows, "DISTINCT ON", keys, within, &[Function::RowNumber]);
+        Ok(self.tree.filter(rows, vec![self.tree.at_most(&number[0], 1)]))
     }
 
     /// A target is computed once, however many clauses refer to it.
@@ -125,6 +143,11 @@ impl Lowering {
     unsafe fn limit(&mut self, query: &Query, mut input: NodeId, order: Vec<SortKey>) -> Lowered<NodeId> {
         let with_ties = query.limitOption == pg_sys::LimitOption::LIMIT_OPTION_WITH_TIES;
         let (offset, count) = (self.bind(query.limitOffset, &mut input)?, self.bind(query.limitCount, &mut input)?);
+        let is_recursive = |id: &NodeId| matches!(self.tree[*id].op, Op::Opaque { why: Afresh::NoRule(_), .. });
+        // The recursion may have no other end.
+        if order.is_empty() && self.tree.reachable(input).iter().any(is_recursive) {
+            return no_rule("a recursive CTE under a LIMIT with no ORDER BY");
+        }
         let is_constant = |bound: *mut Node| bound.is_null() || super::expression::constant(bound).is_some();
         let value = |bound: *mut Node| (!bound.is_null()).then(|| constant_integer(bound)).flatten();
         if is_constant(offset) && is_constant(count) {
