@@ -21,6 +21,7 @@ impl OpTree {
         for input in inputs {
             self.flatten(input, &mut flat, &mut predicates);
         }
+        flat.iter_mut().for_each(|input| *input = self.filter_kept_side(*input, &mut predicates));
         let available = |column| flat.iter().any(|input| self[*input].columns.contains(column));
         let is_local: Vec<bool> = predicates.iter().map(|p| p.columns.iter().all(available)).collect();
         let mut is_local = is_local.into_iter();
@@ -34,6 +35,23 @@ impl OpTree {
             _ => self.add(Op::Join(local), flat),
         };
         self.plain_filter(joined, correlated)
+    }
+
+    /// Takes the predicates that can filter a left join's or a subquery's outer rows before it.
+    ///
+    /// Precondition: they read only that side, whose rows are never padded.
+    fn filter_kept_side(&mut self, id: NodeId, predicates: &mut Vec<Expr>) -> NodeId {
+        let (op @ (Op::Outer(Padding::Left, _) | Op::Semi(..)), &[kept, other]) = (&self[id].op, &self[id].inputs[..])
+        else {
+            return id;
+        };
+        let own: Vec<_> = predicates.extract_if(.., |own| own.columns.is_subset(&self[kept].columns)).collect();
+        if own.is_empty() {
+            return id;
+        }
+        let op = op.clone();
+        let kept = self.filter(kept, own);
+        self.add(op, [kept, other])
     }
 
     fn plain_filter(&mut self, input: NodeId, predicates: Vec<Expr>) -> NodeId {
