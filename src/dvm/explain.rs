@@ -96,7 +96,7 @@ impl Plan {
                     ("Window", Strategy::Recompute.name(), Some("a function or frame has no incremental rule"))
                 }
             },
-            Op::Limit(_) => ("Limit", "", None),
+            Op::Limit(_) => ("Limit", "constant", None),
             Op::Collect(..) => ("Subquery", "", None),
             Op::Opaque { why: Afresh::Clock, .. } => ("Clock", "evaluate", None),
             Op::Opaque { why: Afresh::NoRule(what), .. } => {

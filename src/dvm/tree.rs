@@ -92,7 +92,7 @@ pub enum Op {
     Union(Vec<(Column, Vec<Column>)>),
     Aggregate(Aggregate),
     Window(Window),
-    /// Only within a correlated subquery. Elsewhere a limit is a filter on a rank.
+    /// Only within a correlated subquery, or over constant rows. Elsewhere a limit is a filter on a rank.
     Limit(Limit),
     /// Turns its input into one value, as a subquery in an expression does.
     Collect(Collect, Column),

@@ -19,6 +19,15 @@ struct Specification {
     calls: Vec<Call>,
 }
 
+/// Whether calls with no ORDER BY show the order in which their rows come, and nothing of peers.
+/// People write them over `(… ORDER BY …)`, and expect that order.
+unsafe fn goes_by_rows(calls: &[&&mut WindowFunc], frame: &Frame) -> bool {
+    let names: Vec<_> = calls.iter().map(|call| builtin_name(call.winfnoid)).collect();
+    let is_rank = |name: &String| name.ends_with("rank") || name == "cume_dist";
+    let is_orderless = |name: &String| ["count", "sum", "avg", "min", "max"].contains(&name.as_str());
+    !frame.excludes && !names.iter().any(is_rank) && (frame.mode == Mode::Rows || !names.iter().all(is_orderless))
+}
+
 impl Lowering {
     pub unsafe fn windows(&mut self, query: &Query, mut input: NodeId) -> Lowered<NodeId> {
         let mut functions = Vec::new();
@@ -36,13 +45,10 @@ impl Lowering {
                 self.key_columns(clause.partitionClause, &mut input)?,
                 self.sort_keys(clause.orderClause, &mut input)?,
             );
-            let frame = self.frame(clause, &mut input)?;
-            if order.is_empty()
-                && own
-                    .iter()
-                    .all(|function| matches!(builtin_name(function.winfnoid).as_str(), "row_number" | "lag" | "lead"))
-            {
+            let mut frame = self.frame(clause, &mut input)?;
+            if order.is_empty() && !self.scope().order.is_empty() && goes_by_rows(&own, &frame) {
                 order = self.scope().order.clone();
+                frame = if frame.mode == Mode::Rows { frame } else { Frame::whole() };
             }
             let mut calls = Vec::new();
             for function in own {
@@ -73,6 +79,9 @@ impl Lowering {
         input: &mut NodeId,
     ) -> Lowered<Expr> {
         let (arguments, ty) = (node::items::<Node>(call.args), self.ty(call.wintype, -1, call.wincollid));
+        if arguments.iter().any(|argument| node::tag(*argument) == NodeTag::T_NamedArgExpr) {
+            return no_rule("a window function with named arguments");
+        }
         let name = text::string(pg_sys::get_func_name(call.winfnoid));
         let mut add = |this: &mut Self, name: Option<&str>, ty, sql, reads: &[Column], function| {
             let column = this.tree.column(ty);

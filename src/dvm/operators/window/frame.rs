@@ -45,6 +45,11 @@ pub struct Frame {
 }
 
 impl Frame {
+    pub fn whole() -> Self {
+        let sql = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING".into();
+        Self { mode: Mode::Rows, sql, ..Self::default() }
+    }
+
     /// How many rows before and after the current one a ROWS frame names.
     pub fn reach(&self) -> [i64; 2] {
         let rows = [&self.start, &self.end].map(|bound| if let Bound::Rows(rows) = bound { *rows } else { 0 });

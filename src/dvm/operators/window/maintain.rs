@@ -184,31 +184,35 @@ impl<'a> WindowOperator<'a> {
                     && self.extra(row, 2) == self.extra(next, 2)
             };
             let successor = changes.next_if(same_place).map(|(next, _)| next);
-            for _ in 0..weight.abs() {
-                self.server.check_for_interrupts();
-                changed(if *weight > 0 { self.insert(row) } else { self.remove(row, successor)? });
-                self.state.publish();
+            match *weight {
+                copies @ 1.. => self.insert(row, copies, &mut changed),
+                copies => self.remove(row, -copies, successor, &mut changed)?,
             }
+            self.state.publish();
         }
         Ok(())
     }
 
-    fn insert(&self, row: &Row) -> Row {
-        let mut row = row.clone();
-        let last = self.seek(&row, Seek::Copies).next();
-        if let Some(last) = last {
-            self.set_tie(&mut row, self.tie(&last.values) + 1);
+    fn insert(&self, row: &Row, copies: i64, changed: &mut impl FnMut(Row)) {
+        let first = self.seek(row, Seek::Copies).next().map_or(self.tie(row), |last| self.tie(&last.values) + 1);
+        for tie in first..first + copies {
+            let mut row = row.clone();
+            self.set_tie(&mut row, tie);
+            self.state.write(None, Some(&row));
+            changed(row);
         }
-        self.state.write(None, Some(&row));
-        row
     }
 
-    fn remove(&self, row: &Row, successor: Option<&Row>) -> Result<Row> {
-        let found = self.seek(row, Seek::Copies).find(|entry| entry.values[..self.inputs] == row[..self.inputs]);
-        let entry = found.ok_or_else(|| Error::damaged("the state of a window"))?;
-        let new = successor.map(|new| [&new[..self.inputs], &entry.values[self.inputs..]].concat());
-        self.state.write(Some(&entry), new.as_ref());
-        Ok(entry.values)
+    /// One scan finds all the copies. A scan for each would pass those deleted before it again.
+    fn remove(&self, row: &Row, copies: i64, successor: Option<&Row>, changed: &mut impl FnMut(Row)) -> Result<()> {
+        let mut found = self.seek(row, Seek::Copies).filter(|entry| entry.values[..self.inputs] == row[..self.inputs]);
+        for _ in 0..copies {
+            let entry = found.next().ok_or_else(|| Error::damaged("the state of a window"))?;
+            let new = successor.map(|new| [&new[..self.inputs], &entry.values[self.inputs..]].concat());
+            self.state.write(Some(&entry), new.as_ref());
+            changed(entry.values);
+        }
+        Ok(())
     }
 
     /// Recomputes from before the first place until the stored values hold again. Returns how many

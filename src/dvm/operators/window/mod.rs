@@ -185,13 +185,9 @@ impl Window {
             _ => call.frame.mode == Mode::Rows && !call.frame.excludes,
         };
         let order = self.order.iter().map(SortKey::to_string).chain(tie.filter(|_| by_row).map(String::from));
-        format!(
-            "{} OVER ({}{} {})",
-            call.sql,
-            clause("PARTITION BY", &self.partition),
-            clause("ORDER BY", order),
-            call.frame.sql
-        )
+        // A call that has no use for its frame drops it, since a RANGE offset allows no second key.
+        let frame = if by_row && call.frame.mode != Mode::Rows { "" } else { &call.frame.sql };
+        format!("{} OVER ({}{} {frame})", call.sql, clause("PARTITION BY", &self.partition), clause("ORDER BY", order))
     }
 
     /// Adds the window values, as `n0`, `n1`..., to the rows of a query that has a column `tie`.
@@ -230,7 +226,9 @@ impl Plan {
     /// The stage's columns, hash and tie, for all rows of its input.
     pub fn window_fill(&self, id: NodeId) -> String {
         let (window, stage, input) = (self.window(id), &self.stages[&id], self.tree[id].inputs[0]);
-        let identity = hash_of(stage.locator.positions().iter().map(|position| &stage.columns[*position]));
+        // Rows that never change are never looked for, and keep the order in which they are made.
+        let positions = if self.tree.can_change(input) { stage.locator.positions() } else { &[] };
+        let identity = hash_of(positions.iter().map(|position| &stage.columns[*position]));
         let inputs = leading(&self.tree[input].columns);
         let rows = format!(
             "SELECT {inputs}({identity} & {TIE_HASH}) + row_number() OVER () % 2147483648 AS tie FROM {}",
@@ -345,7 +343,7 @@ impl OpTree {
     }
 
     pub fn limit(&mut self, mut input: NodeId, limit: Limit) -> NodeId {
-        if !self[input].free.is_empty() {
+        if !self[input].free.is_empty() || !self.can_change(input) {
             return self.add(Op::Limit(limit), [input]);
         }
         let functions = [Function::RowNumber, Function::Rank(None)];
