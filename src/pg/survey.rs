@@ -303,7 +303,7 @@ impl Surveyor {
         ));
         for schema in closed.iter().filter_map(|row| text::of(&row[0])) {
             self.note(Obstacle::NoRule(format!(
-                "the schema {}, on which the owner has no USAGE privilege",
+                "a view into the schema {}, on which the owner has no USAGE privilege",
                 text::quoted(&schema)
             )));
         }

@@ -75,10 +75,11 @@ impl<'a> Run<'a> {
             self.deltas.retain(|node, _| last_uses[node] > id);
             self.engine.held.retain(|name, _| self.deltas.values().any(|delta| delta.name == *name));
         }
-        let written = self.written;
+        let Counts { inserted, updated, deleted } = self.written;
         if let Some(last) = plan.tree[plan.root].inputs.first().filter(|id| plan.shown_groups(**id).is_some()) {
-            self.measurements.entry(last.0).or_default().rows +=
-                written.inserted + 2 * written.updated + written.deleted;
+            for id in [last, &plan.root] {
+                self.measurements.entry(id.0).or_default().rows += inserted + 2 * updated + deleted;
+            }
         }
         self.root_change()
     }
