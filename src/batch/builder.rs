@@ -35,14 +35,14 @@ impl ColumnBuilder {
     }
 
     /// Returns the bytes added.
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, row: usize, value: &Value) -> usize {
         match (&mut self.values, value) {
             (Values::Narrow(words), Value::Word(word)) => words.push(*word as i32),
             (Values::Wide(words), Value::Word(word)) => words.push(*word),
             (Values::Decimal(words, scale), Value::Bytes(bytes)) => match numeric::to_scaled(bytes) {
                 Some((word, own)) if *scale.get_or_insert(own) == own => words.push(word),
-                _ => return self.spell_out(row) + self.push(row, value),
+                _ => return self.spell_out(row, value),
             },
             (Values::Binary { offsets, bytes }, Value::Bytes(new)) => {
                 bytes.extend_from_slice(new);
@@ -62,10 +62,12 @@ impl ColumnBuilder {
         if matches!(self.values, Values::Narrow(_)) { 4 } else { 8 }
     }
 
+    /// Turns decimals into bytes, and pushes `next`.
     #[cold]
-    fn spell_out(&mut self, rows: usize) -> usize {
+    fn spell_out(&mut self, rows: usize, next: &Value) -> usize {
         let decimals = std::mem::replace(self, Self::new(Kind::Bytes)).finish(rows);
-        (0..rows).map(|row| self.push(row, &decimals.value(row)).saturating_sub(8)).sum()
+        let grown: usize = (0..rows).map(|row| self.push(row, &decimals.value(row)).saturating_sub(8)).sum();
+        grown + self.push(rows, next)
     }
 
     fn truncate(&mut self, rows: usize) {

@@ -8,7 +8,7 @@ pub mod triggers;
 
 pub use log::{Log, Logged};
 
-use crate::batch::{Value, Values, pick};
+use crate::batch::{Value, pick};
 use crate::catalog::Definition;
 use crate::pg::hooks::Event;
 use crate::pg::trigger::Firing;
@@ -106,7 +106,7 @@ fn note_immediate(ids: &[i64]) {
 pub fn fire(firing: &Firing) {
     let Some(captured) = Captured::of(firing.relation()) else { return };
     match firing.is_for_row() {
-        true => record(&captured, firing.rows(&captured.reader)),
+        true => firing.with_rows(&captured.reader, |rows| record(&captured, rows)),
         false => mark_relation(&captured, "a source was truncated"),
     }
 }
@@ -121,12 +121,13 @@ impl Recorder {
     }
 
     pub fn record(&self, rows: [Option<&[Value]>; 2]) {
-        record(&self.0, rows.map(|row| row.map(|row| pick(row, &self.0.positions))));
+        let [old, new] = rows.map(|row| row.map(|row| pick(row, &self.0.positions)));
+        record(&self.0, [old.as_deref(), new.as_deref()]);
     }
 }
 
 #[inline]
-fn record(captured: &Rc<Captured>, [old, new]: [Option<Values>; 2]) {
+fn record(captured: &Rc<Captured>, [old, new]: [Option<&[Value]>; 2]) {
     if old == new {
         return;
     }
@@ -137,7 +138,7 @@ fn record(captured: &Rc<Captured>, [old, new]: [Option<Values>; 2]) {
         if row.iter().map(Value::size).sum::<usize>() > MAX_ROW_BYTES {
             return mark_relation(captured, "a changed row was too large to log");
         }
-        if current(|transaction| transaction.buffers.push(captured, &row, weight, subtransaction)) {
+        if current(|transaction| transaction.buffers.push(captured, row, weight, subtransaction)) {
             write_closed();
         }
     }

@@ -45,7 +45,7 @@ impl Layout {
 
     /// # Safety
     /// `datum` has this layout and lives for `'a`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn read<'a>(self, datum: Datum, is_null: bool) -> Value<'a> {
         let (word, pointer) = (datum.value() as i64, datum.cast_mut_ptr::<pg_sys::varlena>());
         // SAFETY: see above.
@@ -65,6 +65,7 @@ impl Layout {
     }
 
     /// Decompresses a datum, so that its image does not depend on how it was stored.
+    #[inline(never)]
     unsafe fn expand(self, stored: *mut pg_sys::varlena) -> Value<'static> {
         // SAFETY: as for `read`. Only copies that were made here are freed.
         unsafe {
@@ -144,7 +145,7 @@ impl Holder {
 ///
 /// # Safety
 /// The slot holds a tuple that has the attribute, with that layout, for `'a`.
-#[inline]
+#[inline(always)]
 pub unsafe fn attribute<'a>(slot: *mut pg_sys::TupleTableSlot, position: usize, layout: Layout) -> Value<'a> {
     // SAFETY: see above.
     unsafe {

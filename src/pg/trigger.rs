@@ -3,7 +3,7 @@
 use super::call::Call;
 use super::datum::{self, Layout};
 use super::{Oid, Relation, node, text};
-use crate::batch::Values;
+use crate::batch::{Value, Values};
 use crate::error::{Error, SqlState};
 use pgrx::pg_sys;
 
@@ -68,7 +68,7 @@ impl Call<'_> {
     }
 }
 
-impl<'a> Firing<'a> {
+impl Firing<'_> {
     pub fn relation(&self) -> Oid {
         // SAFETY: the relation is open while its trigger runs.
         unsafe { (*self.0.tg_relation).rd_id.to_u32() }
@@ -78,19 +78,25 @@ impl<'a> Firing<'a> {
         self.0.tg_event & pg_sys::TRIGGER_EVENT_ROW != 0
     }
 
-    /// The old row and the new one, where the event has them.
+    /// Shows `visit` the old row and the new one, where the event has them.
     #[inline]
-    pub fn rows(&self, reader: &AttributeReader) -> [Option<Values<'a>>; 2] {
+    pub fn with_rows(&self, reader: &AttributeReader, visit: impl FnOnce([Option<&[Value]>; 2])) {
         assert!(self.is_for_row());
-        // SAFETY: a row trigger's slots hold rows of the relation, for as long as it runs.
-        let read = |slot| unsafe {
-            datum::deform(slot, reader.0.last().map_or(0, |(last, _)| last + 1));
-            Some(reader.0.iter().map(|(position, layout)| datum::attribute(slot, *position, *layout)).collect())
+        let slots = match self.0.tg_event & pg_sys::TRIGGER_EVENT_OPMASK {
+            pg_sys::TRIGGER_EVENT_INSERT => [None, Some(self.0.tg_trigslot)],
+            pg_sys::TRIGGER_EVENT_DELETE => [Some(self.0.tg_trigslot), None],
+            _ => [Some(self.0.tg_trigslot), Some(self.0.tg_newslot)],
         };
-        match self.0.tg_event & pg_sys::TRIGGER_EVENT_OPMASK {
-            pg_sys::TRIGGER_EVENT_INSERT => [None, read(self.0.tg_trigslot)],
-            pg_sys::TRIGGER_EVENT_DELETE => [read(self.0.tg_trigslot), None],
-            _ => [read(self.0.tg_trigslot), read(self.0.tg_newslot)],
+        // Both are filled in place, since moving them costs as much as reading them.
+        let (mut old, mut new) = (Values::new(), Values::new());
+        for (slot, row) in slots.into_iter().zip([&mut old, &mut new]) {
+            let Some(slot) = slot else { continue };
+            // SAFETY: a row trigger's slots hold rows of the relation, for as long as it runs.
+            unsafe {
+                datum::deform(slot, reader.0.last().map_or(0, |(last, _)| last + 1));
+                reader.0.iter().for_each(|(position, layout)| row.push(datum::attribute(slot, *position, *layout)));
+            }
         }
+        visit([slots[0].map(|_| &old[..]), slots[1].map(|_| &new[..])]);
     }
 }

@@ -11,6 +11,7 @@ use super::rows::{Rows, Sorter};
 use crate::batch::{Value, Values};
 use crate::capture::{self, Recorder};
 use crate::catalog::Counts;
+use crate::dvm::plan::Plan;
 use crate::dvm::sql::{identifier, list};
 use crate::error::{Error, SqlState};
 use crate::pg::lock::Lock;
@@ -109,8 +110,14 @@ impl<'a> Change<'a> {
     /// The change that would make the table equal to a query.
     pub fn to(compiled: &'a Compiled, query: &Statement, snapshot: &Snapshot) -> Self {
         let (mut change, progress, mut rows) = (Self::new(compiled), Progress::start(compiled.definition.result), 0);
+        // An empty table takes a window's rows as they come, so that neighbours share a page.
+        let keeps_order = compiled.plan.as_ref().is_ok_and(Plan::changes_neighbours)
+            && Relation::open(compiled.definition.result, Lock::AccessShare).pages() == 0;
         query.run(&[], &mut |row| {
-            change.push(row, 1);
+            match keeps_order {
+                true => change.rows.push_at((rows as i64, 0), row, 1),
+                false => change.push(row, 1),
+            }
             rows += 1;
             if rows % 1024 == 0 {
                 progress.report(rows);

@@ -15,7 +15,7 @@ pub use maintain::{Entry, OrderedState, Seek, TIE_HASH, WindowOperator};
 
 use super::accumulators::Method;
 use crate::dvm::expr::{Column, Columns, Expr, Family, SortKey};
-use crate::dvm::plan::{MAX_HASHED_COLUMNS, Plan};
+use crate::dvm::plan::{MAX_HASHED_COLUMNS, Plan, StageKind};
 use crate::dvm::sql::{INTERNAL, clause, hash_of, joined, leading, list};
 use crate::dvm::tree::{Limit, NodeId, Op, OpTree};
 
@@ -221,6 +221,12 @@ impl Plan {
     pub fn window(&self, id: NodeId) -> &Window {
         let Op::Window(window) = &self.tree[id].op else { unreachable!("the stage is a window") };
         window
+    }
+
+    /// Whether the last stage is a window in which a change reaches only the rows beside it.
+    pub fn changes_neighbours(&self) -> bool {
+        let last = self.stages.last_key_value().filter(|(_, stage)| stage.kind == StageKind::Window);
+        last.is_some_and(|(id, _)| self.window(*id).cap.is_none() && !self.window(*id).shifts_rows())
     }
 
     /// The stage's columns, hash and tie, for all rows of its input.
