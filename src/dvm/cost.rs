@@ -79,7 +79,11 @@ impl JoinGraph {
     pub fn best_order(&self, start: usize) -> Vec<usize> {
         let count = self.rows.len();
         if count > MAX_EXHAUSTIVE {
-            return self.extend(start, |next, order| self.fan_out(next, |n| order.contains(&n)));
+            // A cross product can look cheap for one step, and its rows are then carried through the rest.
+            return self.extend(start, |next, order| match self.fan_out(next, |n| order.contains(&n)) {
+                rows if rows > 1.0 && !self.is_connected(next, order) => f64::INFINITY,
+                rows => rows,
+            });
         }
         // For each set of inputs: the least cost of joining them, their rows, and the last joined.
         let mut best = vec![None::<(f64, f64, usize)>; 1 << count];
@@ -104,7 +108,11 @@ impl JoinGraph {
 
     /// The order as written from `start` on, except that a cross product waits as long as it can.
     pub fn connected_order(&self, start: usize) -> Vec<usize> {
-        self.extend(start, |next, order| self.closed_edges(next, |n| order.contains(&n)).next().map_or(1.0, |_| 0.0))
+        self.extend(start, |next, order| if self.is_connected(next, order) { 0.0 } else { 1.0 })
+    }
+
+    fn is_connected(&self, next: usize, joined: &[usize]) -> bool {
+        self.closed_edges(next, |n| joined.contains(&n)).next().is_some()
     }
 
     fn extend(&self, start: usize, price: impl Fn(usize, &[usize]) -> f64) -> Vec<usize> {

@@ -68,7 +68,7 @@ proptest! {
 fn a_large_star_joins_its_most_selective_inputs_first() {
     let rows = vec![1e6, 900.0, 100.0, 500.0, 300.0, 700.0, 200.0, 800.0, 400.0, 600.0];
     let graph = JoinGraph { rows, edges: (1..10).map(|n| (vec![0, n], 1e-3)).collect() };
-    assert_eq!(graph.best_order(1), [1, 2, 0, 6, 4, 8, 3, 9, 5, 7]);
+    assert_eq!(graph.best_order(1), [1, 0, 2, 6, 4, 8, 3, 9, 5, 7]);
     assert_eq!(graph.best_order(0), [0, 2, 6, 4, 8, 3, 9, 5, 7, 1]);
 }
 
@@ -112,4 +112,12 @@ fn a_bad_measurement_is_retried_in_the_end() {
         timings.prefers_full(load(0.1), 2.0)
     });
     assert!((1..100).contains(&recomputes.count()));
+}
+
+#[test]
+fn a_wide_join_takes_no_cross_product_that_only_looks_cheap() {
+    // A chain, whose first join multiplies the rows by more than any later input has.
+    let rows = [vec![1e6, 1e6], vec![10.0; 8]].concat();
+    let edges = (1..10).map(|n| (vec![n - 1, n], if n == 1 { 1e-4 } else { 0.1 })).collect();
+    assert_eq!(JoinGraph { rows, edges }.best_order(0), Vec::from_iter(0..10));
 }
