@@ -4,6 +4,7 @@
 //! `bigint` weight. Inputs are in their new state, and the operator's own stage in its old one.
 
 use super::expr::Column;
+use super::operators::kernel::Kernel;
 use super::plan::{Plan, StageKind};
 use super::sql::{leading, list};
 use super::tree::{NodeId, Op};
@@ -156,6 +157,17 @@ impl Rules<'_> {
 }
 
 impl Plan {
+    /// The predicates that can drop a source's changes while they are still in columns.
+    ///
+    /// Precondition: the scan's only reader is a filter or an inner join, which would drop them too.
+    pub fn early_filters(&self, scan: NodeId) -> Vec<&Kernel> {
+        let reader = self.tree.reachable(self.root).into_iter().find(|id| self.tree[*id].inputs.contains(&scan));
+        let reader = reader.filter(|reader| self.readers[scan.0] == 1 && self.has_delta(*reader));
+        let Some(Op::Filter(on) | Op::Join(on)) = reader.map(|reader| &self.tree[reader].op) else { return Vec::new() };
+        let own = on.iter().filter(|predicate| predicate.columns.is_subset(&self.tree[scan].columns));
+        own.filter_map(|predicate| predicate.kernel.as_ref()).collect()
+    }
+
     /// The query that gives a stage's rows, each of weight one.
     pub fn fill(&self, id: NodeId) -> String {
         let stage = &self.stages[&id];

@@ -11,12 +11,14 @@ use crate::batch::{Value, pick};
 use crate::catalog::{self, Counts};
 use crate::dvm::delta::{Delta, Rules};
 use crate::dvm::explain::{Measured, Measurements, Switches};
+use crate::dvm::operators::kernel::Page;
 use crate::dvm::plan::{Plan, Stage, StageKind};
 use crate::dvm::sql::list;
-use crate::dvm::tree::{Afresh, NodeId, Op};
+use crate::dvm::tree::{Afresh, NodeId, Op, Scan};
 use crate::pg::lock::Lock;
 use crate::pg::spi::{self, Options, Statement};
 use crate::pg::{Relation, Snapshot, Writer, relation, session};
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::time::Instant;
 
@@ -70,7 +72,8 @@ impl<'a> Run<'a> {
         let last_uses = self.last_uses(&order);
         for id in order.into_iter().filter(|id| plan.has_delta(*id) && last_uses.contains_key(id)) {
             let delta = self.measure(id, |run| run.delta(id));
-            self.measurements.entry(id.0).or_default().rows = delta.as_ref().map_or(0, |delta| delta.rows);
+            let counted = &mut self.measurements.entry(id.0).or_default().rows;
+            *counted = delta.as_ref().map_or(0, |delta| delta.rows).max(*counted);
             self.deltas.extend(delta.map(|delta| (id, delta)));
             self.deltas.retain(|node, _| last_uses[node] > id);
             self.engine.held.retain(|name, _| self.deltas.values().any(|delta| delta.name == *name));
@@ -127,20 +130,7 @@ impl<'a> Run<'a> {
         let (plan, node) = (self.plan, &self.plan.tree[id]);
         let has_changed = node.inputs.iter().any(|input| self.deltas.contains_key(input) || !plan.has_delta(*input));
         match (&node.op, plan.stages.get(&id).map(|stage| stage.kind)) {
-            (Op::Scan(scan), _) => {
-                let mut rows = Sorter::new();
-                self.pending.read((scan.table.oid, !scan.table.only), &self.compiled.scans[&id], |batch| {
-                    let mut row = Vec::new();
-                    for (position, weight) in batch.weights.values().iter().enumerate() {
-                        row.clear();
-                        row.extend(batch.row(position));
-                        rows.push(&row, *weight);
-                    }
-                });
-                return self
-                    .engine
-                    .hold(rows, &scan.fields.iter().map(|(column, _)| column.clone()).collect::<Vec<_>>());
-            }
+            (Op::Scan(scan), _) => return self.changes(id, scan),
             (_, Some(StageKind::Accumulate)) => return self.accumulate(id),
             (Op::Opaque { why: Afresh::Clock, .. }, _) => {}
             _ if !has_changed => return None,
@@ -154,6 +144,29 @@ impl<'a> Run<'a> {
         let Some(stage) = plan.stages.get(&id) else { return Some(delta) };
         self.store(id, stage, &delta);
         self.with_rules(|rules| rules.output(id, delta))
+    }
+
+    /// A source's delta. The rows counted for it are those in the log.
+    fn changes(&mut self, id: NodeId, scan: &Scan) -> Option<Delta> {
+        let columns: Vec<_> = scan.fields.iter().map(|(column, _)| column.clone()).collect();
+        let filters = LazyCell::new(|| self.plan.early_filters(id));
+        let (mut rows, mut logged) = (Sorter::new(), 0);
+        self.pending.read((scan.table.oid, !scan.table.only), &self.compiled.scans[&id], |mut batch| {
+            logged += batch.len() as u64;
+            for filter in filters.iter().filter(|_| self.switches.cost_based_planning) {
+                if let Some(mask) = filter.mask(&Page { batch: &batch, columns: &columns }) {
+                    batch = batch.filter(&mask);
+                }
+            }
+            let mut row = Vec::new();
+            for (position, weight) in batch.weights.values().iter().enumerate() {
+                row.clear();
+                row.extend(batch.row(position));
+                rows.push(&row, *weight);
+            }
+        });
+        self.engine.measured.rows = logged;
+        self.engine.hold(rows, &columns)
     }
 
     pub fn with_rules<T>(&mut self, work: impl FnOnce(&mut Rules) -> T) -> T {
