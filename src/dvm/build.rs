@@ -21,7 +21,7 @@ impl OpTree {
         for input in inputs {
             self.flatten(input, &mut flat, &mut predicates);
         }
-        flat.iter_mut().for_each(|input| *input = self.filter_kept_side(*input, &mut predicates));
+        flat.iter_mut().for_each(|input| *input = self.filter_below(*input, &mut predicates));
         let available = |column| flat.iter().any(|input| self[*input].columns.contains(column));
         let is_local: Vec<bool> = predicates.iter().map(|p| p.columns.iter().all(available)).collect();
         let mut is_local = is_local.into_iter();
@@ -37,21 +37,22 @@ impl OpTree {
         self.plain_filter(joined, correlated)
     }
 
-    /// Takes the predicates that can filter a left join's or a subquery's outer rows before it.
+    /// Takes the predicates that can go below an operator, to its first input.
     ///
-    /// Precondition: they read only that side, whose rows are never padded.
-    fn filter_kept_side(&mut self, id: NodeId, predicates: &mut Vec<Expr>) -> NodeId {
-        let (op @ (Op::Outer(Padding::Left, _) | Op::Semi(..)), &[kept, other]) = (&self[id].op, &self[id].inputs[..])
-        else {
+    /// Precondition: they read only that input, whose rows are passed on one by one and never padded.
+    fn filter_below(&mut self, id: NodeId, predicates: &mut Vec<Expr>) -> NodeId {
+        let node = &self[id];
+        if !matches!(node.op, Op::Outer(Padding::Left, _) | Op::Semi(..) | Op::Lateral { .. } | Op::Map(_)) {
             return id;
-        };
-        let own: Vec<_> = predicates.extract_if(.., |own| own.columns.is_subset(&self[kept].columns)).collect();
+        }
+        let first = &self[node.inputs[0]].columns;
+        let own: Vec<_> = predicates.extract_if(.., |predicate| predicate.columns.is_subset(first)).collect();
         if own.is_empty() {
             return id;
         }
-        let op = op.clone();
-        let kept = self.filter(kept, own);
-        self.add(op, [kept, other])
+        let (op, mut inputs) = (node.op.clone(), node.inputs.clone());
+        inputs[0] = self.filter(inputs[0], own);
+        self.add(op, inputs)
     }
 
     fn plain_filter(&mut self, input: NodeId, predicates: Vec<Expr>) -> NodeId {
