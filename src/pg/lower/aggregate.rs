@@ -197,6 +197,10 @@ impl Lowering {
 
     unsafe fn call(&mut self, node: *mut Node, input: &mut NodeId) -> Lowered<Call> {
         let (call, column) = (&*node.cast::<Aggref>(), self.column_for(node));
+        #[cfg(not(feature = "pg15"))]
+        for argument in node::each::<TargetEntry>(call.args) {
+            argument.expr = super::json::argument(argument.expr.cast()).cast();
+        }
         let arguments: Vec<*mut Node> =
             node::each::<TargetEntry>(call.args).iter().filter(|own| !own.resjunk).map(|own| own.expr.cast()).collect();
         let ty = arguments.first().map(|argument| self.type_of(*argument));

@@ -71,6 +71,10 @@ impl Lowering {
         if let Dependence::Clock(what) = volatility::dependence(node) {
             return Err(Obstacle::Clock(what));
         }
+        #[cfg(not(feature = "pg15"))]
+        if let Some(call) = super::json::unwrapped(node) {
+            return self.bind(call, input);
+        }
         match node::tag(node) {
             NodeTag::T_Var => self.bind_var(&*node.cast(), input),
             NodeTag::T_SubLink => self.sublink(&*node.cast(), input),

@@ -12,6 +12,8 @@
 mod aggregate;
 mod expression;
 mod from;
+#[cfg(not(feature = "pg15"))]
+mod json;
 mod kernel;
 mod predicate;
 mod recursive;
@@ -81,7 +83,12 @@ pub fn lower(query: Expanded) -> Result<(OpTree, NodeId, Vec<Column>), Obstacle>
         tables: HashMap::new(),
     };
     // SAFETY: the query is valid, and our own copy.
-    let output = unsafe { lowering.query(query.0)? };
+    let lowered = super::subtransaction(|| unsafe { lowering.query(query.0) });
+    // Every part is folded and printed here, even one that the query itself would never reach.
+    let output = lowered.unwrap_or_else(|error| match error.state.may_be_avoidable() {
+        true => no_rule(&format!("a part of it that fails by itself ({error})")),
+        false => error.raise(),
+    })?;
     Ok((lowering.tree, output.node, output.columns))
 }
 

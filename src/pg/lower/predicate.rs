@@ -57,6 +57,10 @@ unsafe fn moving_bound(node: *mut Node) -> Option<*mut Node> {
 impl Lowering {
     /// The rows of `input` that satisfy `condition`.
     pub unsafe fn restrict(&mut self, mut input: NodeId, condition: *mut Node) -> Lowered<NodeId> {
+        // HAVING may test a grouping key, whose parts are gone.
+        if let Some(key) = self.computed.get(&condition) {
+            return Ok(self.tree.filter(input, vec![Expr::from(key)]));
+        }
         let (plain, rest): (Vec<_>, Vec<_>) =
             conjuncts(condition).into_iter().partition(|conjunct| is_plain(*conjunct));
         let implied: Vec<_> = plain.iter().flat_map(|conjunct| common_conjuncts(*conjunct)).collect();

@@ -79,6 +79,8 @@ impl Lowering {
         input: &mut NodeId,
     ) -> Lowered<Expr> {
         let (arguments, ty) = (node::items::<Node>(call.args), self.ty(call.wintype, -1, call.wincollid));
+        #[cfg(not(feature = "pg15"))]
+        let arguments: Vec<_> = arguments.into_iter().map(|argument| super::json::argument(argument)).collect();
         if arguments.iter().any(|argument| node::tag(*argument) == NodeTag::T_NamedArgExpr) {
             return no_rule("a window function with named arguments");
         }
