@@ -126,7 +126,10 @@ impl Lowering {
     unsafe fn bind_var(&mut self, var: &Var, input: &mut NodeId) -> Lowered<*mut Node> {
         self.levels_up(var.varlevelsup, |this| {
             let scope = this.scope();
-            if let Some(column) = scope.columns.get(&(var.varno, var.varattno)).cloned() {
+            if let Some(mut column) = scope.columns.get(&(var.varno, var.varattno)).cloned() {
+                if var.varattno == 0 && column.ty.oid != var.vartype.to_u32() && var.vartype == pg_sys::RECORDOID {
+                    column = this.whole_record(var, &column, input)?;
+                }
                 return Ok(this.placeholder(&column));
             }
             let entry = node::range_entry(scope.query, var.varno);

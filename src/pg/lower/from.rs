@@ -252,6 +252,8 @@ impl Lowering {
     }
 
     /// Makes the entry's whole row a column, if the query reads it. An outer join then pads it.
+    ///
+    /// No table can hold an anonymous record, so a flag stands in for one until `whole_record`.
     unsafe fn add_whole_row(&mut self, index: i32, mut rows: NodeId) -> Lowered<NodeId> {
         let (query, mut whole) = (self.scope().query, None);
         node::walk(query.cast(), |node, depth| {
@@ -262,9 +264,20 @@ impl Lowering {
             whole.is_none()
         });
         let Some(whole) = whole else { return Ok(rows) };
-        let column = self.named_row(whole, expand(node::range_entry(query, index), index), &mut rows)?;
+        let column = match pg_sys::exprType(whole) == pg_sys::RECORDOID {
+            true => self.tree.compute(&mut rows, self.tree.truth()),
+            false => self.named_row(whole, expand(node::range_entry(query, index), index), &mut rows)?,
+        };
         self.scope().columns.insert((index, 0), column);
         Ok(rows)
+    }
+
+    /// The whole row that `var` means, or NULL where an outer join has padded its flag.
+    pub unsafe fn whole_record(&mut self, var: &Var, flag: &Column, input: &mut NodeId) -> Lowered<Column> {
+        let fields = expand(node::range_entry(self.scope().query, var.varno), var.varno);
+        let row = self.named_row(std::ptr::from_ref(var).cast_mut().cast(), fields, input)?;
+        let padded = Expr::new(format_args!("CASE WHEN {flag} THEN {row} END"), &row.ty, [flag, &row]);
+        Ok(self.tree.compute(input, padded))
     }
 
     /// Makes a column of `row`, out of its fields. `ROW()` alone would lose their names.
