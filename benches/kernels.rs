@@ -157,6 +157,10 @@ impl Server for Words {
         unreachable!("there is no mean")
     }
 
+    fn divide_interval(&self, _: &[u8], _: i64) -> Vec<u8> {
+        unreachable!("there are no intervals")
+    }
+
     fn in_range(&self, _: &RangeTest, _: &Type) -> InRange {
         unreachable!("there is no window")
     }

@@ -45,7 +45,7 @@ pub use file::TempFile;
 pub use hash::KeyHasher;
 pub use local::Local;
 pub use relation::Relation;
-pub use routines::{comparator, divide, in_range};
+pub use routines::{comparator, divide, divide_interval, in_range};
 pub use scan::{Address, Direction, IndexScan, Key, Test, Tuple, address_of, tid};
 pub use snapshot::Snapshot;
 pub use transaction::subtransaction;

@@ -32,14 +32,28 @@ pub fn comparator(ty: &Type) -> Comparator {
 
 /// Divides numerics, in their stored form.
 pub fn divide(dividend: &[u8], divisor: &[u8]) -> Vec<u8> {
-    let mut holders = <[Holder; 2]>::default();
-    let [left, right] = &mut holders;
-    let operands = [left.hold(Layout::Varlena, &dividend.into()), right.hold(Layout::Varlena, &divisor.into())];
-    // SAFETY: the function takes two numerics and allocates a third, which is copied before it is freed.
+    // SAFETY: the function takes two numerics and allocates a third.
+    unsafe { quotient(pg_sys::numeric_div, [(Layout::Varlena, dividend.into()), (Layout::Varlena, divisor.into())]) }
+}
+
+pub fn divide_interval(dividend: &[u8], divisor: i64) -> Vec<u8> {
+    let operands = [(Layout::Fixed(16), dividend.into()), (Layout::Word(8), (divisor as f64).into())];
+    // SAFETY: the function takes an interval and a float, and allocates an interval.
+    unsafe { quotient(pg_sys::interval_div, operands) }
+}
+
+/// # Safety
+/// `divide` takes operands of these layouts, and allocates a result like the first.
+unsafe fn quotient(
+    divide: unsafe fn(pg_sys::FunctionCallInfo) -> pg_sys::Datum,
+    [dividend, divisor]: [(Layout, Value); 2],
+) -> Vec<u8> {
+    let [mut left, mut right] = <[Holder; 2]>::default();
+    let operands = [left.hold(dividend.0, &dividend.1), right.hold(divisor.0, &divisor.1)];
+    // SAFETY: see above. The result is copied before it is freed.
     unsafe {
-        let quotient =
-            pgrx::direct_function_call_as_datum(pg_sys::numeric_div, &operands.map(Some)).expect("it is strict");
-        let bytes = Layout::Varlena.read(quotient, false).bytes().unwrap_or_default().to_vec();
+        let quotient = pgrx::direct_function_call_as_datum(divide, &operands.map(Some)).expect("it is strict");
+        let bytes = dividend.0.read(quotient, false).bytes().unwrap_or_default().to_vec();
         pg_sys::pfree(quotient.cast_mut_ptr());
         bytes
     }

@@ -238,6 +238,10 @@ impl operators::Server for Server {
         pg::divide(dividend, divisor)
     }
 
+    fn divide_interval(&self, dividend: &[u8], divisor: i64) -> Vec<u8> {
+        pg::divide_interval(dividend, divisor)
+    }
+
     fn in_range(&self, test: &RangeTest, key: &Type) -> InRange {
         pg::in_range(test, key)
     }

@@ -35,6 +35,7 @@ pub trait Server {
     fn evaluator(&self, expr: &Expr, columns: &[Column]) -> Evaluator;
     /// Divides numerics, in their stored form.
     fn divide(&self, dividend: &[u8], divisor: &[u8]) -> Vec<u8>;
+    fn divide_interval(&self, dividend: &[u8], divisor: i64) -> Vec<u8>;
     fn in_range(&self, test: &window::RangeTest, key: &Type) -> InRange;
     fn check_for_interrupts(&self);
 }

@@ -132,6 +132,10 @@ impl Server for MockServer {
         Decimal::of(&dividend.into()).unwrap().over(&Decimal::of(&divisor.into()).unwrap()).stored()
     }
 
+    fn divide_interval(&self, _: &[u8], _: i64) -> Vec<u8> {
+        unreachable!("there are no intervals")
+    }
+
     fn in_range(&self, test: &RangeTest, _: &Type) -> InRange {
         let offset = test.offset.word().unwrap();
         Rc::new(move |value, base, subtract, less| {

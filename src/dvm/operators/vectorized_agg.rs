@@ -256,6 +256,7 @@ impl Lane {
                 Part::Count(own) => *own += count,
                 Part::Sum(sum) => sum.add_subtotal(total, count, self.scale),
                 Part::Extremes(extremes) => extremes.add_unseen(count),
+                Part::Intervals(_) => {}
             }
         }
     }

@@ -77,6 +77,9 @@ pub unsafe fn fold_function(function: pg_sys::Oid, argument: Option<&crate::dvm:
     let variance = |sample, root| is_number.then_some(Function::Variance { sample, root });
     match builtin_name(function).as_str() {
         "count" => Some(Function::Count),
+        name @ ("sum" | "avg") if pg_sys::get_func_rettype(function) == pg_sys::INTERVALOID => {
+            Some(Function::Intervals { mean: name == "avg", has_infinities: crate::pg::MAJOR_VERSION >= 17 })
+        }
         "sum" => is_number.then_some(Function::Sum),
         "avg" => is_number.then_some(Function::Avg),
         "variance" | "var_samp" => variance(true, false),

@@ -3,11 +3,13 @@
 
 mod exact;
 mod extremes;
+mod intervals;
 mod sum;
 #[cfg(test)]
 mod tests;
 
 pub use extremes::Extremes;
+pub use intervals::Intervals;
 pub use sum::Sum;
 
 use super::aggregate::Aggregate;
@@ -22,9 +24,17 @@ pub enum Function {
     Count,
     Sum,
     Avg,
-    Variance { sample: bool, root: bool },
+    Variance {
+        sample: bool,
+        root: bool,
+    },
     Min,
     Max,
+    /// SUM or AVG.
+    Intervals {
+        mean: bool,
+        has_infinities: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,17 +44,20 @@ pub enum Method {
     SumOfSquares,
     Least,
     Greatest,
+    Intervals,
 }
 
 impl Method {
     /// In the order of their codes in SQL.
-    pub const ALL: [Self; 5] = [Self::Count, Self::Sum, Self::SumOfSquares, Self::Least, Self::Greatest];
+    pub const ALL: [Self; 6] =
+        [Self::Count, Self::Sum, Self::SumOfSquares, Self::Least, Self::Greatest, Self::Intervals];
 
     pub fn accepts(self, ty: &Type) -> bool {
         match self {
             Self::Count => true,
             Self::Sum | Self::SumOfSquares => !matches!(ty.family, Family::Ordinal | Family::Other),
             Self::Least | Self::Greatest => ty.sortable,
+            Self::Intervals => ty.length == 16,
         }
     }
 }
@@ -54,6 +67,7 @@ pub enum Part {
     Count(i64),
     Sum(Sum),
     Extremes(Extremes),
+    Intervals(Intervals),
 }
 
 /// One method over one type of argument.
@@ -83,6 +97,7 @@ impl Accumulator {
             Method::Count => Part::Count(0),
             Method::Sum | Method::SumOfSquares => Part::Sum(Sum::default()),
             Method::Least | Method::Greatest => Part::Extremes(Extremes::default()),
+            Method::Intervals => Part::Intervals(Intervals::default()),
         }
     }
 
@@ -96,6 +111,7 @@ impl Accumulator {
             Part::Count(count) => *count += weight,
             Part::Sum(sum) => sum.add(self.family, value, self.method == Method::SumOfSquares, weight),
             Part::Extremes(extremes) => extremes.add(value, weight, self.order()),
+            Part::Intervals(intervals) => intervals.add(value, weight),
         }
     }
 
@@ -104,6 +120,7 @@ impl Accumulator {
             (Part::Count(count), Part::Count(other)) => *count += other,
             (Part::Sum(sum), Part::Sum(other)) => sum.merge(self.family, other),
             (Part::Extremes(extremes), Part::Extremes(other)) => extremes.merge(other, self.order()),
+            (Part::Intervals(intervals), Part::Intervals(other)) => intervals.merge(other),
             _ => return Err(Error::damaged("the state of a group")),
         }
         Ok(())
@@ -124,6 +141,7 @@ impl Part {
             Self::Count(count) => *count == 0,
             Self::Sum(sum) => sum.is_zero(),
             Self::Extremes(extremes) => extremes.is_zero(),
+            Self::Intervals(intervals) => *intervals == Intervals::default(),
         }
     }
 }
@@ -192,6 +210,7 @@ impl Accumulators {
                 Function::Variance { .. } => &[Method::Sum, Method::SumOfSquares],
                 Function::Min => &[Method::Least],
                 Function::Max => &[Method::Greatest],
+                Function::Intervals { .. } => &[Method::Intervals],
             };
             let parts = fold.argument.iter().flat_map(|argument| methods.iter().map(move |method| (*method, argument)));
             let parts = parts.map(|(method, argument)| this.part(method, argument, server)).collect();
@@ -262,6 +281,9 @@ impl Accumulators {
                 (Function::Avg, Some(Part::Sum(sum)), _) => sum.mean(family, server)?,
                 (Function::Variance { sample, root }, Some(Part::Sum(sum)), Some(Part::Sum(squares))) => {
                     sum.variance(squares, family, *sample, *root, server)?
+                }
+                (Function::Intervals { mean, has_infinities }, Some(Part::Intervals(intervals)), _) => {
+                    intervals.finish(*mean, *has_infinities, server)?
                 }
                 (_, Some(Part::Extremes(extremes)), _) => extremes.best().unwrap_or(Value::Null),
                 _ => return Err(Error::damaged("the state of a group")),
