@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use harness::case::Case;
-use harness::runner::{FORCED_FAN_OUT, Runner, Variant};
+use harness::runner::{FORCED_FAN_OUT, Fault, Runner, Variant};
 use harness::{Mode, env_or};
 
 /// `PGT_CASES` is a comma-separated list of parts of case names, or of absolute paths.
@@ -29,10 +29,11 @@ fn run(variant: Variant, rounds: u32) {
     let mut runner = Runner::new(variant.clone());
     let mut failed = 0;
     for case in &cases {
-        if let Err(failure) = runner.run(case, rounds, seed) {
-            println!("{} {failure}", case.name);
-            failed += 1;
-        }
+        let Err(failure) = runner.run(case, rounds, seed) else { continue };
+        // conda-forge builds PostgreSQL 16 without ICU.
+        let lacks_icu = failure.fault == Fault::Invalid && failure.detail.contains("ICU is not supported");
+        println!("{}{} {failure}", if lacks_icu { "skipped: " } else { "" }, case.name);
+        failed += usize::from(!lacks_icu);
     }
     let total = cases.len();
     assert!(failed == 0, "{failed} of {total} cases fail with {variant} PGT_SEED={seed} PGT_ROUNDS={rounds}");

@@ -112,6 +112,9 @@ fn an_sql_ascii_database() {
 
 #[test]
 fn an_icu_database() {
+    if database().count("pg_collation WHERE collprovider = 'i' AND collname <> 'unicode'") == 0 {
+        return println!("skipped: this server was built without ICU");
+    }
     works_in("ENCODING 'UTF8' LOCALE_PROVIDER icu ICU_LOCALE 'de'", "'é'");
 }
 

@@ -1,7 +1,7 @@
 //! Lowers conditions, where NULL counts as false. That lets subqueries and comparisons with the
 //! clock become semi joins.
 
-use super::{Lowered, Lowering};
+use super::{Lowered, Lowering, no_rule};
 use crate::dvm::expr::Expr;
 use crate::dvm::tree::{Afresh, Match, NodeId, Op};
 use crate::pg::{node, volatility};
@@ -58,8 +58,13 @@ impl Lowering {
     /// The rows of `input` that satisfy `condition`.
     pub unsafe fn restrict(&mut self, mut input: NodeId, condition: *mut Node) -> Lowered<NodeId> {
         // HAVING may test a grouping key, whose parts are gone.
-        if let Some(key) = self.computed.get(&condition) {
-            return Ok(self.tree.filter(input, vec![Expr::from(key)]));
+        if let Some(key) = self.computed.get(&condition).map(Expr::from) {
+            // Before version 18, the server tests the parts all the same, even where a set lacks the key.
+            let has_sets = !(*self.scope().query).groupingSets.is_null();
+            return match has_sets && node::tag(condition) == NodeTag::T_BoolExpr && crate::pg::MAJOR_VERSION < 18 {
+                true => no_rule("HAVING on a condition that is a key of grouping sets"),
+                false => Ok(self.tree.filter(input, vec![key])),
+            };
         }
         let (plain, rest): (Vec<_>, Vec<_>) =
             conjuncts(condition).into_iter().partition(|conjunct| is_plain(*conjunct));

@@ -6,7 +6,7 @@ INSERT INTO t SELECT i, i % 3 FROM generate_series(1, 9) i;
 SELECT g AS kept, g AS rolled, count(*) AS n FROM t GROUP BY kept, ROLLUP (rolled);
 
 -- stream: condition_as_key
-SELECT g > 0 AND id < 8 AS inside, count(*) AS n FROM t GROUP BY ROLLUP (g > 0 AND id < 8) HAVING g > 0 AND id < 8;
+SELECT g > 0 AND id < 8 AS inside, count(*) AS n FROM t GROUP BY 1 HAVING g > 0 AND id < 8;
 
 -- step
 UPDATE t SET g = 7 WHERE id < 3;
