@@ -188,7 +188,11 @@ impl<'a> WindowOperator<'a> {
                 copies @ 1.. => self.insert(row, copies, &mut changed),
                 copies => self.remove(row, -copies, successor, &mut changed)?,
             }
-            self.state.publish();
+            // Only a change at the same place needs to see this one. The server would keep a
+            // combined command id in memory for each row that was published alone and then updated.
+            if changes.peek().is_none_or(|(next, _)| self.compare_places(row, next).is_eq()) {
+                self.state.publish();
+            }
         }
         Ok(())
     }
