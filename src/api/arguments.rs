@@ -46,18 +46,13 @@ fn schedule(given: &str) -> String {
 }
 
 impl Options {
-    /// Applies the mode and the status.
-    pub fn apply_state(&self, definition: &mut Definition) {
+    pub fn apply(&self, definition: &mut Definition) {
         if let Some(given) = &self.mode {
             definition.mode = choice("refresh_mode", given, &Mode::NAMES);
         }
         if let Some(given) = &self.status {
             definition.is_suspended = choice("status", given, &[("ACTIVE", false), ("SUSPENDED", true)]);
         }
-    }
-
-    pub fn apply(&self, definition: &mut Definition) {
-        self.apply_state(definition);
         if let Some(given) = &self.diamond_consistency {
             definition.is_atomic = choice("diamond_consistency", given, &[("atomic", true), ("none", false)]);
         }

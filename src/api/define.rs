@@ -1,9 +1,9 @@
-//! Creates, alters and drops stream tables.
+//! Creates and alters stream tables.
 
 use super::arguments::Options;
 use super::{owned, require_owner};
 use crate::capture;
-use crate::catalog::{self, Definition, Frontier, Mode};
+use crate::catalog::{self, Build, Definition, Frontier, Mode};
 use crate::dvm::expr::Type;
 use crate::dvm::plan::StageKind;
 use crate::dvm::sql::{INTERNAL, identifier, joined, list};
@@ -12,9 +12,9 @@ use crate::pg::call::{Call, Output};
 use crate::pg::lock::{self, Lock};
 use crate::pg::query::{self, Analysed};
 use crate::pg::survey::Obstacle;
-use crate::pg::{self, Oid, Relation, Snapshot, relation, session, spi, transaction};
-use crate::refresh::compile::{Compiled, KEPT_SETTINGS};
-use crate::refresh::{self, immediate, result, storage};
+use crate::pg::{self, Oid, Relation, Snapshot, extension, relation, spi, transaction};
+use crate::refresh::compile::Compiled;
+use crate::refresh::{self, immediate, result, result_index, settings, storage};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -70,7 +70,7 @@ fn create_new((schema, table): (&str, &str), sql: String, options: &Options, ini
         mode: Mode::Auto,
         is_suspended: false,
         is_atomic: true,
-        settings: current_settings(),
+        settings: settings::of_session(),
     };
     options.apply(&mut definition);
     let name = format!("{}.{}", identifier(schema), identifier(table));
@@ -87,7 +87,7 @@ fn create_new((schema, table): (&str, &str), sql: String, options: &Options, ini
     definition.id = Definition::next_id();
     definition.store();
     Frontier::require_recompute(definition.id, "it is being filled for the first time");
-    let compiled = accept(&definition, true);
+    let compiled = accept(&definition);
     // Room on each page lets a changed row stay on it, and out of the indexes.
     let is_grouped = compiled
         .plan
@@ -97,10 +97,6 @@ fn create_new((schema, table): (&str, &str), sql: String, options: &Options, ini
         spi::execute(&format!("ALTER TABLE {name} SET (fillfactor = {})", if is_grouped { 45 } else { 85 }))
     });
     settle(&definition, initialize || definition.mode == Mode::Immediate);
-}
-
-fn current_settings() -> std::collections::BTreeMap<String, String> {
-    KEPT_SETTINGS.iter().map(|name| (name.to_string(), session::setting(name))).collect()
 }
 
 fn checked_columns(query: &Analysed) -> Columns {
@@ -113,19 +109,25 @@ fn checked_columns(query: &Analysed) -> Columns {
     columns
 }
 
-/// The name shows in the server's messages about DDL that the query stands in the way of.
-pub fn view_name(result: Oid) -> String {
-    query::unused_name(INTERNAL, &relation::names(result).unwrap_or_default().1, "query")
-}
-
 fn store_view(query: Analysed, result: Oid) -> Oid {
-    let view = catalog::maintain(|| query.store(INTERNAL, &view_name(result)));
-    storage::share(view, relation::owner(result));
+    let name = query::unused_name(INTERNAL, &relation::names(result).unwrap_or_default().1, "query");
+    let view = catalog::maintain(|| query.store(INTERNAL, &name));
+    storage::revoke_all(view);
+    extension::tie(view, result);
     view
 }
 
-/// Refuses a query that the mode cannot take. For a new query, says what a refresh will cost.
-fn accept(definition: &Definition, is_new: bool) -> Rc<Compiled> {
+/// Drops the definition's view, and returns one of the query.
+pub fn replace_view(definition: &Definition, query: Analysed) -> Oid {
+    let view = store_view(query, definition.result);
+    capture::cleanup::discard(definition.view);
+    extension::untie(definition.view);
+    catalog::maintain(|| spi::execute(&format!("DROP VIEW {}", relation::name(definition.view))));
+    view
+}
+
+/// Refuses a query that the mode cannot take, and says what a refresh will cost.
+fn accept(definition: &Definition) -> Rc<Compiled> {
     refresh::with_upstream([definition.id], Lock::AccessShare, |_| true);
     let (compiled, name, mode) = (Compiled::get(definition.id, Lock::RowExclusive), definition.name(), definition.mode);
     let refuse = |why: Option<String>, hint: &str| {
@@ -158,8 +160,21 @@ fn accept(definition: &Definition, is_new: bool) -> Rc<Compiled> {
         }
         _ => {}
     }
-    if is_new && mode != Mode::Full {
+    if mode != Mode::Full {
         advise(&compiled, &name);
+    }
+    for source in compiled.relations.iter().filter(|oid| Relation::open(**oid, Lock::AccessShare).has_policies()) {
+        let message = format!(
+            "the row-level security policies of {} do not apply to the readers of stream table {name}",
+            relation::name(*source)
+        );
+        pg::notice(
+            Error::remark(message).hint("It holds the rows that its owner may see. Give it policies of its own."),
+        );
+    }
+    // Its owner has now chosen to have it refreshed under whichever policies there are.
+    if let Some(built) = Build::find(definition.id) {
+        Build { under_policy: compiled.build.under_policy, ..built }.store(definition.id);
     }
     compiled
 }
@@ -208,54 +223,58 @@ pub fn alter(call: &Call) -> Output {
     Output::Nothing
 }
 
+/// Takes no lock if nothing changes, as in most runs of a deployment.
 fn change(found: Definition, sql: Option<String>, options: &Options, fill: bool) {
     catalog::check_version().or_raise();
-    let (mut planned, was_immediate) = (found.clone(), found.is_immediate());
-    options.apply_state(&mut planned);
+    let new_query = sql.as_ref().filter(|sql| !has_query(&found, sql));
+    let (mut definition, was_immediate) = (found.clone(), found.is_immediate());
+    options.apply(&mut definition);
+    definition.query = sql.clone().unwrap_or(definition.query);
+    if new_query.is_none() && definition == found {
+        return;
+    }
     // Writers must learn at once whether it is theirs to maintain, and how.
-    let concerns_writers = planned.is_immediate() != was_immediate || was_immediate && sql.is_some();
+    let concerns_writers = definition.is_immediate() != was_immediate || was_immediate && new_query.is_some();
     let readers = if concerns_writers { catalog::Reader::of(found.id, &Snapshot::latest()) } else { Vec::new() };
-    let own = (found.result, if sql.is_some() { Lock::AccessExclusive } else { Lock::RowExclusive });
+    let own = (found.result, if new_query.is_some() { Lock::AccessExclusive } else { Lock::RowExclusive });
     lock::relations(
         &readers.iter().map(|reader| (reader.relation, Lock::ShareRowExclusive)).chain([own]).collect::<Vec<_>>(),
     );
     readers.iter().for_each(|reader| relation::invalidate(reader.relation));
     Definition::lock(found.id);
-    let before = require_owner(Definition::get(found.id));
-    if (before.mode, before.is_suspended) != (found.mode, found.is_suspended) {
-        return change(before, sql, options, fill);
+    let latest = require_owner(Definition::get(found.id));
+    if latest != found {
+        return change(latest, sql, options, fill);
     }
-    let mut definition = before.clone();
-    options.apply(&mut definition);
-    let has_new_query =
-        sql.is_some_and(|sql| query::analyse(&sql, |query| replace_query(&mut definition, query, &sql)));
+    if let Some(sql) = new_query {
+        query::analyse(sql, |query| replace_query(&mut definition, query));
+    }
     definition.store();
     capture::note_catalog_change();
-    if has_new_query || definition.mode != before.mode || definition.is_immediate() && !was_immediate {
-        accept(&definition, true);
-        settle(&definition, has_new_query && fill || definition.is_immediate());
+    if new_query.is_some() || definition.mode != found.mode || definition.is_immediate() && !was_immediate {
+        accept(&definition);
+        settle(&definition, new_query.is_some() && fill || definition.is_immediate());
     }
 }
 
-/// Returns `false` if the query is the one that the stream table already has.
-fn replace_query(definition: &mut Definition, query: Analysed, sql: &str) -> bool {
+/// Whether the text means, in this session, the query that the stream table already has.
+fn has_query(definition: &Definition, sql: &str) -> bool {
+    let is_same = |query: Analysed| {
+        checked_columns(&query);
+        let view = catalog::maintain(|| query.store(INTERNAL, &format!("candidate_{}", transaction::xid())));
+        let same = format!("SELECT pg_get_viewdef({view}::oid) = pg_get_viewdef({}::oid)", definition.view);
+        spi::select(&same)[0][0] == true.into()
+    };
+    definition.settings == settings::of_session()
+        && transaction::rolled_back(|| query::analyse(sql, is_same)).or_raise()
+}
+
+fn replace_query(definition: &mut Definition, query: Analysed) {
     let columns = checked_columns(&query);
-    let old_view = std::mem::replace(&mut definition.view, store_view(query, definition.result));
-    let same = format!("SELECT pg_get_viewdef({old_view}::oid) = pg_get_viewdef({}::oid)", definition.view);
-    let is_same = session::with_safe_path(|| spi::select(&same))[0][0] == true.into()
-        && definition.settings == current_settings();
-    let unused = if is_same { std::mem::replace(&mut definition.view, old_view) } else { old_view };
-    capture::cleanup::discard(unused);
-    catalog::maintain(|| spi::execute(&format!("DROP VIEW {}", relation::name(unused))));
-    definition.query = sql.into();
-    if !is_same {
-        definition.settings = current_settings();
-        relation::tie(definition.view, definition.result);
-        storage::drop_indexes(definition);
-        replace_columns(definition, &columns);
-        Frontier::require_recompute(definition.id, "its query was replaced");
-    }
-    !is_same
+    (definition.view, definition.settings) = (replace_view(definition, query), settings::of_session());
+    result_index::drop_all(definition);
+    replace_columns(definition, &columns);
+    Frontier::require_recompute(definition.id, "its query was replaced");
 }
 
 /// Keeps the columns, with their indexes and grants, as far as their names still agree.
@@ -270,17 +289,7 @@ fn replace_columns(definition: &Definition, columns: &Columns) {
         .chain(columns[kept..].iter().map(|(name, ty)| format!("ADD {} {}{}", identifier(name), ty.sql, ty.collate)))
         .collect();
     if !actions.is_empty() {
-        result::empty(definition);
+        result::empty(definition, Lock::AccessExclusive);
         catalog::quietly(|| spi::execute(&format!("ALTER TABLE {} {}", definition.name(), joined(actions, ", "))));
     }
-}
-
-pub fn drop(call: &Call) -> Output {
-    let (definition, cascade) = (owned(call), call.boolean(1).unwrap_or(false));
-    spi::execute(&format!("DROP TABLE {} {}", definition.name(), if cascade { "CASCADE" } else { "RESTRICT" }));
-    if Definition::find(definition.id).is_some() {
-        // Event triggers are off.
-        super::ddl::forget(&definition);
-    }
-    Output::Nothing
 }

@@ -2,6 +2,7 @@
 
 use super::observed::{Observed, StreamTable};
 use crate::batch::Value;
+use crate::catalog::Build;
 use crate::dvm::sql::list;
 use crate::pg::call::{Call, Output};
 use crate::pg::{text, transaction};
@@ -48,7 +49,15 @@ pub fn health_check(_: &Call) -> Output {
                 "See last_error in pgtrickle.pgt_status().",
             ),
         ),
-        ("staleness", naming(those(is_late), WARN, "behind schedule", "They are slow, locked or short of workers.")),
+        (
+            "staleness",
+            naming(
+                those(is_late),
+                WARN,
+                "behind schedule",
+                "They are slow, locked, short of workers or just restored.",
+            ),
+        ),
         (
             "suspended",
             naming(
@@ -79,8 +88,10 @@ fn is_scheduled(table: &StreamTable) -> bool {
 }
 
 fn is_late(table: &StreamTable) -> bool {
-    is_scheduled(table)
-        && table.staleness.zip(table.wanted).is_some_and(|(staleness, wanted)| staleness > wanted + GRACE)
+    let definition = &table.definition;
+    let wanted = if definition.is_immediate() { Some(Duration::ZERO) } else { table.wanted };
+    let is_behind = table.staleness.zip(wanted).is_some_and(|(staleness, wanted)| staleness > wanted + GRACE);
+    (is_scheduled(table) || definition.is_immediate()) && (is_behind || Build::find(definition.id).is_none())
 }
 
 fn scheduler(status: Option<&Status>, is_needed: bool) -> Verdict {

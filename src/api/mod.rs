@@ -3,19 +3,23 @@
 mod arguments;
 mod ddl;
 mod define;
+mod dropping;
 mod explain;
 mod health;
 mod helpers;
 mod metrics;
 mod observed;
 mod status;
+mod upgrade;
 
-use crate::catalog::Definition;
+use crate::catalog::{self, Definition};
 use crate::error::{Error, SqlState};
 use crate::pg::call::{Call, Output};
 use crate::pg::hooks::{self, Event};
 use crate::pg::relation::{self, Privilege};
+use crate::pg::utility::Handlers;
 use crate::pg::{self, query, session};
+use crate::refresh::restore;
 use crate::{capture, parallel_worker, refresh, settings, sql_functions};
 
 sql_functions! {
@@ -23,7 +27,7 @@ sql_functions! {
     pgt_create_if_not_exists => |call| define::create(call, define::IfExists::Keep),
     pgt_create_or_replace => |call| define::create(call, define::IfExists::Replace),
     pgt_alter => define::alter,
-    pgt_drop => define::drop,
+    pgt_drop => dropping::drop,
     pgt_refresh => |call| refresh::by_hand(owned(call).id, |_, _| Output::Nothing),
     pgt_verify => |call| Output::Word(refresh::inspect::verify(owned(call).id)),
     pgt_status => status::status,
@@ -31,7 +35,11 @@ sql_functions! {
     pgt_metrics => metrics::metrics,
     pgt_health_check => health::health_check,
     pgt_scheduler_stats => health::scheduler_stats,
-    pgt_restored => |_| (capture::note_catalog_change(), Output::Nothing).1,
+    pgt_restored => |_| (restore::adopt_rows(), Output::Nothing).1,
+    pgt_definition => |_| Output::Nothing,
+    pgt_upgrade => upgrade::upgrade,
+    pgt_writing => |call| (capture::writing(call.oid(0)), Output::Word(true.into())).1,
+    pgt_protect => |call| (catalog::protect(&call.firing()), Output::Nothing).1,
     pgt_explain_by_id => explain::by_id,
     pgt_explain_by_name => explain::by_name,
     pgt_explain_tree => explain::tree,
@@ -51,13 +59,20 @@ crate::on_load!(load);
 fn load() {
     settings::define();
     hooks::install(on_event);
-    pg::utility::install(ddl::lock_with_sources);
+    pg::utility::install(Handlers {
+        before_drop: dropping::before_drop,
+        after_new_trigger: restore::adopt,
+        before_retype: ddl::before_retype,
+    });
     pg::explain::install();
     refresh::immediate::install();
     crate::scheduler::init();
 }
 
 fn on_event(event: Event) {
+    if matches!(event, Event::Aborted | Event::SubtransactionAborted { .. }) {
+        catalog::doubt_version();
+    }
     refresh::immediate::on_event(event);
     capture::on_event(event);
 }

@@ -138,7 +138,7 @@ impl Image<'_> {
         }
     }
 
-    pub fn of<'v>(values: impl IntoIterator<Item = &'v Value<'v>>) -> Vec<u8> {
+    pub fn of<'r, 'v: 'r>(values: impl IntoIterator<Item = &'r Value<'v>>) -> Vec<u8> {
         let mut out = Vec::with_capacity(64);
         values.into_iter().for_each(|value| Image::append(&mut out, value));
         out

@@ -9,13 +9,13 @@ pub mod triggers;
 pub use log::{Log, Logged};
 
 use crate::batch::{Value, pick};
-use crate::catalog::Definition;
+use crate::catalog::{self, Definition, Reader};
 use crate::pg::hooks::Event;
 use crate::pg::trigger::Firing;
-use crate::pg::{Local, Oid, transaction};
+use crate::pg::{Local, Oid, Snapshot, relation, transaction};
 use buffer::{Buffer, Buffers};
 use columns::Captured;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 /// What a transaction has done that the scheduler should hear of.
@@ -37,6 +37,10 @@ struct Transaction {
     sequence: i64,
     /// The IMMEDIATE stream tables whose sources it has written.
     immediate: BTreeSet<i64>,
+    /// For each source of such tables, how many of its rows have yet to fire their triggers.
+    unfired: BTreeMap<Oid, (Rc<Captured>, u64)>,
+    /// The relations that have fired a capture trigger though nothing reads them.
+    unread: BTreeSet<Oid>,
     /// The stream tables for which it has set up capture.
     attached: BTreeSet<i64>,
     outcome: Committed,
@@ -58,7 +62,7 @@ pub fn on_commit(tell: fn(&Committed)) {
     ON_COMMIT.set(tell);
 }
 
-/// `tell` is called whenever `immediate` has grown.
+/// `tell` is called whenever `being_written` has changed.
 pub fn on_immediate(tell: fn()) {
     ON_IMMEDIATE.set(tell);
 }
@@ -77,6 +81,14 @@ pub fn immediate() -> BTreeSet<i64> {
     CURRENT.with(|current| current.as_ref().map(|transaction| transaction.immediate.clone()).unwrap_or_default())
 }
 
+/// Those, and the ones whose sources have written rows that are yet to be captured.
+pub fn being_written() -> BTreeSet<i64> {
+    current(|transaction| {
+        let unfired = transaction.unfired.values().flat_map(|(captured, _)| &captured.immediate);
+        unfired.chain(&transaction.immediate).copied().collect()
+    })
+}
+
 /// Whether this transaction has set up capture for the stream table. If so, a snapshot from the
 /// transaction's start may lack writes that are not in the log either.
 pub fn has_attached(id: i64) -> bool {
@@ -84,8 +96,8 @@ pub fn has_attached(id: i64) -> bool {
 }
 
 /// Empties `immediate`, as the transaction is about to commit.
-pub fn take_immediate() {
-    current(|transaction| transaction.immediate.clear());
+pub fn take_immediate() -> BTreeSet<i64> {
+    CURRENT.with(|current| current.as_mut().map(|own| std::mem::take(&mut own.immediate)).unwrap_or_default())
 }
 
 /// The IMMEDIATE stream tables that read a relation.
@@ -94,21 +106,64 @@ pub fn immediate_readers(relation: Oid) -> Vec<i64> {
 }
 
 fn note_immediate(ids: &[i64]) {
-    if !ids.is_empty()
-        && current(|transaction| ids.iter().fold(false, |grew, id| transaction.immediate.insert(*id) | grew))
-    {
+    let add = |transaction: &mut Transaction| {
+        let is_known = |id| transaction.unfired.values().any(|(captured, _)| captured.immediate.contains(id));
+        ids.iter().fold(false, |grew, id| (transaction.immediate.insert(*id) && !is_known(id)) | grew)
+    };
+    if !ids.is_empty() && current(add) {
         ON_IMMEDIATE.get()();
+    }
+}
+
+/// Counts a written row in, or with -1 out, of those whose triggers have yet to fire.
+fn count_unfired(captured: &Rc<Captured>, change: i64) {
+    let has_turned = current(|transaction| {
+        let (_, count) = transaction.unfired.entry(captured.relation).or_insert_with(|| (captured.clone(), 0));
+        let before = std::mem::replace(count, count.saturating_add_signed(change));
+        let has_turned = (before == 0) != (*count == 0);
+        if *count == 0 {
+            transaction.unfired.remove(&captured.relation);
+        }
+        has_turned && captured.immediate.iter().any(|id| !transaction.immediate.contains(id))
+    });
+    if has_turned {
+        ON_IMMEDIATE.get()();
+    }
+}
+
+/// The WHEN clause of the capture triggers, which is evaluated as soon as a row is written. Users'
+/// triggers and functions can run before ours fires, and read an IMMEDIATE table meanwhile.
+#[inline]
+pub fn writing(relation: Oid) {
+    if let Some(captured) = Captured::of(relation).filter(|captured| !captured.immediate.is_empty()) {
+        count_unfired(&captured, 1);
     }
 }
 
 /// The body of the capture triggers.
 #[inline]
 pub fn fire(firing: &Firing) {
-    let Some(captured) = Captured::of(firing.relation()) else { return };
+    let Some(captured) = Captured::of(firing.relation()) else { return note_unread(firing.relation()) };
     match firing.is_for_row() {
         true => firing.with_rows(&captured.reader, |rows| record(&captured, rows)),
         false => mark_relation(&captured, "a source was truncated"),
     }
+    if !captured.immediate.is_empty() {
+        count_unfired(&captured, -1);
+    }
+}
+
+/// The relation may be a child that was given its parent's triggers and fired no event trigger, as
+/// a chunk of TimescaleDB's is. The parent's readers then have to find it.
+#[cold]
+fn note_unread(relation: Oid) {
+    let ancestors = match current(|transaction| transaction.unread.insert(relation)) && catalog::exists() {
+        true => relation::ancestors(relation),
+        false => return,
+    };
+    let readers = ancestors.into_iter().flat_map(|ancestor| Reader::of_relation(ancestor, &Snapshot::latest()));
+    let ids: BTreeSet<_> = readers.filter(|reader| reader.source.1).map(|reader| reader.id).collect();
+    ids.into_iter().filter_map(Definition::find).for_each(|definition| mark(&definition, None));
 }
 
 /// Captures the writes of a refresh, which fire no trigger.
@@ -157,6 +212,16 @@ pub fn mark(definition: &Definition, reason: Option<&str>) {
     append(definition.view, 0, reason, None);
 }
 
+/// The same with no reason, and an IMMEDIATE table too is left to the scheduler or its next writer.
+pub fn mark_for_scheduler(definition: &Definition) {
+    append(definition.view, 0, None, None);
+}
+
+/// Has the scheduler look at an IMMEDIATE table that this transaction leaves behind.
+pub fn tell_scheduler(definition: &Definition) {
+    current(|transaction| transaction.outcome.relations.insert(definition.view));
+}
+
 fn append(relation: Oid, rows: usize, reason: Option<&str>, batch: Option<&[u8]>) {
     let sequence = current(|transaction| {
         transaction.outcome.relations.insert(relation);
@@ -203,6 +268,10 @@ pub fn on_event(event: Event) {
         }
         Event::Aborted => CURRENT.with(|current| *current = None),
         Event::SubtransactionCommitted { id, parent } => current(|transaction| transaction.buffers.commit(id, parent)),
-        Event::SubtransactionAborted { id } => current(|transaction| transaction.buffers.abort(id)),
+        Event::SubtransactionAborted { id } => current(|transaction| {
+            transaction.buffers.abort(id);
+            // Their marks may be gone.
+            transaction.unread.clear();
+        }),
     }
 }

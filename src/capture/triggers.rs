@@ -6,9 +6,10 @@
 use super::cleanup;
 use crate::catalog::{self, Reader};
 use crate::dvm::sql::{INTERNAL, identifier, list};
+use crate::error::{Error, SqlState};
 use crate::pg::lock::{self, Lock};
 use crate::pg::survey::SourceId;
-use crate::pg::{Oid, Relation, Snapshot, relation, session, spi, text, transaction};
+use crate::pg::{Oid, Relation, Snapshot, relation, spi, text, transaction};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub const NAMES: [&str; 2] = ["pg_trickle_capture", "pg_trickle_truncate"];
@@ -34,10 +35,7 @@ fn witnesses(relations: impl IntoIterator<Item = Oid>) -> BTreeMap<Oid, i64> {
          GROUP BY 1 HAVING count(*) = 2",
         list(relations),
     );
-    session::with_safe_path(|| spi::select(&query))
-        .iter()
-        .filter_map(|row| Some((row[0].word()? as Oid, row[1].word()?)))
-        .collect()
+    spi::select(&query).iter().filter_map(|row| Some((row[0].word()? as Oid, row[1].word()?))).collect()
 }
 
 /// Drops the table's capture triggers, but for those with these names. A user may have renamed them.
@@ -54,16 +52,63 @@ fn drop_except(relation: Oid, names: &[&str]) {
     });
 }
 
-fn create(relation: Oid) {
-    drop_except(relation, &NAMES);
+fn witness(relation: Oid) -> Option<i64> {
+    witnesses([relation]).into_values().next()
+}
+
+/// `condition` is a WHEN clause, or nothing.
+fn create(relation: Oid, condition: &str) {
     let ([rows, truncate], table) = (NAMES, relation::name(relation));
+    if Relation::open(relation, Lock::ShareRowExclusive).may_be_open_for_writing() {
+        let message = format!("cannot begin to capture changes of {table} while this session is using it");
+        Error::new(SqlState::OBJECT_IN_USE, message)
+            .detail("The transaction writes to it, and a statement that is under way would not fire a new trigger.")
+            .hint("Do this in a statement of its own, with no cursor open on the table.")
+            .raise();
+    }
+    drop_except(relation, &NAMES);
     catalog::maintain(|| {
+        let action = format!("{condition} EXECUTE FUNCTION {INTERNAL}.capture()");
         spi::execute(&format!(
-            "CREATE OR REPLACE TRIGGER {rows} AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW EXECUTE FUNCTION {INTERNAL}.capture();
-             CREATE OR REPLACE TRIGGER {truncate} AFTER TRUNCATE ON {table} EXECUTE FUNCTION {INTERNAL}.capture();
-             ALTER TABLE {table} ENABLE ALWAYS TRIGGER {rows}, ENABLE ALWAYS TRIGGER {truncate}"
+            "CREATE OR REPLACE TRIGGER {rows} AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW {action};
+             CREATE OR REPLACE TRIGGER {truncate} AFTER TRUNCATE ON {table} {action}"
         ));
+        transaction::next_command();
+        NAMES.iter().for_each(|name| Relation::open(relation, Lock::ShareRowExclusive).enable_always(name));
     });
+}
+
+/// The tables of the stream table's whose triggers do not call `super::writing`.
+fn unannounced(id: i64) -> BTreeSet<Oid> {
+    let lacks_condition = |relation: &Oid| {
+        let triggers = Relation::open(*relation, Lock::AccessShare).triggers();
+        triggers.iter().any(|trigger| NAMES.contains(&&*trigger.name) && !trigger.is_conditional)
+    };
+    Reader::of(id, &Snapshot::latest()).iter().map(|reader| reader.relation).filter(lacks_condition).collect()
+}
+
+/// Has each write to the tables that an IMMEDIATE stream table reads make itself known at once.
+/// Other tables' writers do not pay for that.
+pub fn announce_writes(id: i64) {
+    let relations = unannounced(id);
+    lock::relations(&Vec::from_iter(relations.iter().map(|relation| (*relation, Lock::ShareRowExclusive))));
+    for relation in relations {
+        let (before, name) = (witness(relation), text::literal(&relation::name(relation)));
+        create(relation, &format!("WHEN ({INTERNAL}.writing({name}))"));
+        // No write has gone uncaptured, so those who had missed none before need not recompute.
+        let after = witness(relation).unwrap_or(0);
+        for reader in Reader::of_relation(relation, &Snapshot::latest()) {
+            if Some(reader.witness) == before {
+                Reader { witness: after, ..reader }.store();
+            }
+        }
+    }
+}
+
+/// The tables that a source stands for, each locked against DDL.
+fn members(source: SourceId) -> Vec<Oid> {
+    let family = if source.1 { relation::family(source.0, Lock::AccessShare) } else { vec![source.0] };
+    family.into_iter().filter(|member| is_table(*member)).collect()
 }
 
 /// The readers that there should be, with the witnesses that there are.
@@ -75,8 +120,7 @@ fn wanted(id: i64, sources: &Sources) -> Vec<Reader> {
             .into_iter()
             .filter(|own| numbers.contains(&own.number))
             .collect();
-        let family = if source.1 { relation::family(source.0, Lock::AccessShare) } else { vec![source.0] };
-        for relation in family.into_iter().filter(|member| is_table(*member)) {
+        for relation in members(source) {
             let own: BTreeMap<_, _> = Relation::open(relation, Lock::AccessShare)
                 .attributes()
                 .into_iter()
@@ -95,9 +139,19 @@ fn lacks_triggers(reader: &Reader) -> bool {
     reader.witness == 0 && has_rows(reader.relation)
 }
 
-/// Whether every table has its triggers, as it does once a restore is over.
-pub fn are_in_place(id: i64, sources: &Sources) -> bool {
-    !wanted(id, sources).iter().any(lacks_triggers)
+/// Whether every table has its triggers, enabled or not, as it does once a restore is over.
+pub fn exist(sources: &Sources) -> bool {
+    let has_both = |table| {
+        let triggers = Relation::open(table, Lock::AccessShare).triggers();
+        NAMES.iter().all(|name| triggers.iter().any(|trigger| trigger.name == *name))
+    };
+    sources.keys().copied().flat_map(members).filter(|member| has_rows(*member)).all(has_both)
+}
+
+/// Whether `attach` would change nothing.
+pub fn is_attached(id: i64, sources: &Sources) -> bool {
+    let (wanted, known) = (wanted(id, sources), Reader::of(id, &Snapshot::latest()));
+    wanted.len() == known.len() && wanted.iter().all(|reader| !lacks_triggers(reader) && known.contains(reader))
 }
 
 /// Makes the stream table a reader of `sources` and nothing else. Returns why it has to recompute,
@@ -156,9 +210,11 @@ fn update(
         lock::relations(&locks);
     };
     let mut reason = None;
-    for reader in &changed {
+    if !changed.is_empty() || !gone.is_empty() {
         super::current(|transaction| transaction.attached.insert(id));
         super::note_catalog_change();
+    }
+    for reader in &changed {
         let name = relation::name(reader.relation);
         reason = match known.iter().find(|own| is_same_use(own, reader)) {
             Some(own) if own.attributes == reader.attributes => {
@@ -169,12 +225,11 @@ fn update(
             }
             _ => Some(format!("it has begun to read {name}")),
         };
-        let witness = || witnesses([reader.relation]).into_values().next();
-        if lacks_triggers(reader) && witness().is_none() {
-            create(reader.relation);
+        if lacks_triggers(reader) && witness(reader.relation).is_none() {
+            create(reader.relation, "");
         }
         relation::invalidate(reader.relation);
-        Reader { witness: witness().unwrap_or(0), ..reader.clone() }.store();
+        Reader { witness: witness(reader.relation).unwrap_or(0), ..reader.clone() }.store();
     }
     for gone in &gone {
         reason = Some("a partition or child of a source was detached or dropped".into());

@@ -4,6 +4,7 @@ use super::table::{Table, oid_value, word};
 use crate::batch::{Row, Value};
 use crate::pg::survey::SourceId;
 use crate::pg::{Oid, Snapshot, text};
+use std::collections::BTreeMap;
 
 pub(super) const BUILDS: Table = Table("builds", "builds_pkey");
 const DEPENDENCIES: Table = Table("dependencies", "dependencies_pkey");
@@ -21,6 +22,10 @@ pub struct Build {
     /// A crash would empty one of its tables.
     pub unlogged: bool,
     pub window_strategy: String,
+    /// Row-level security on a source applies to its owner.
+    pub under_policy: bool,
+    /// The positions of the columns that tell its rows apart.
+    pub key: Option<Vec<usize>>,
 }
 
 impl Build {
@@ -32,6 +37,9 @@ impl Build {
             restless: word(&row[2]) != 0,
             unlogged: word(&row[3]) != 0,
             window_strategy,
+            // These columns are missing until the extension is updated from 0.1.0.
+            under_policy: row.get(5).is_some_and(|flag| word(flag) != 0),
+            key: row.get(6).and_then(text::of).and_then(|key| serde_json::from_str(&key).ok()),
         })
     }
 
@@ -44,6 +52,8 @@ impl Build {
                 self.restless.into(),
                 self.unlogged.into(),
                 text::value(&self.window_strategy),
+                self.under_policy.into(),
+                self.key.as_ref().map_or(Value::Null, |key| text::value(&format!("{key:?}")).into_owned()),
             ],
         );
     }
@@ -54,11 +64,17 @@ pub fn dependents(object: Oid) -> Vec<i64> {
     DEPENDENCIES.rows(&[oid_value(object)]).iter().map(|row| word(&row[1])).collect()
 }
 
-pub fn set_dependencies(id: i64, objects: &std::collections::BTreeSet<Oid>) {
-    let stored = DEPENDENCIES_BY_ID.rows(&[id.into()]).iter().map(|row| word(&row[0]) as Oid).collect();
-    if *objects != stored {
-        DEPENDENCIES_BY_ID.delete(&[id.into()]);
-        objects.iter().for_each(|object| DEPENDENCIES.insert(&[oid_value(*object), id.into()]));
+/// The objects that a stream table rests on, each with a hash of what matters of its definition.
+pub type Dependencies = BTreeMap<Oid, i64>;
+
+pub fn dependencies(id: i64) -> Dependencies {
+    DEPENDENCIES_BY_ID.rows(&[id.into()]).iter().map(|row| (word(&row[0]) as Oid, word(&row[2]))).collect()
+}
+
+pub fn set_dependencies(id: i64, objects: &Dependencies) {
+    DEPENDENCIES_BY_ID.delete(&[id.into()]);
+    for (object, version) in objects {
+        DEPENDENCIES.insert(&[oid_value(*object), id.into(), (*version).into()]);
     }
 }
 

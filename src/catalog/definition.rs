@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 pub(super) const DEFINITIONS: Table = Table("definitions", "definitions_pkey");
 const BY_RESULT: Table = Table("definitions", "definitions_result");
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
 pub enum Mode {
     Auto,
     Differential,
@@ -30,7 +31,7 @@ impl Mode {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     pub id: i64,
     /// The stream table itself.
@@ -63,8 +64,15 @@ impl Definition {
         }
     }
 
+    /// A restored definition keeps its id, of which the sequence knows nothing.
     pub fn next_id() -> i64 {
-        relation::next_value(table::find("ids"))
+        let mut ids = std::iter::repeat_with(|| relation::next_value(table::find("ids")));
+        ids.find(|id| Self::find(*id).is_none()).expect("it is endless")
+    }
+
+    /// Includes those whose table was dropped while event triggers were off.
+    pub fn ids() -> Vec<i64> {
+        DEFINITIONS.rows(&[]).iter().map(|row| word(&row[0])).collect()
     }
 
     pub fn all() -> Vec<Self> {
@@ -114,6 +122,7 @@ impl Definition {
         ];
         relation::invalidate(self.result);
         DEFINITIONS.put(1, &row);
+        super::dump::write(self);
     }
 
     /// Takes the lock that a refresh or a change of the definition holds until it commits. Those

@@ -4,23 +4,36 @@
 
 mod build;
 mod definition;
+pub mod dump;
 mod frontier;
 pub mod history;
 mod table;
 
-pub use build::{Build, Reader, dependents, set_dependencies};
+pub use build::{Build, Dependencies, Reader, dependencies, dependents, set_dependencies};
 pub use definition::{Definition, Mode};
 pub use frontier::{Frontier, Histogram, Position, Statistics};
 pub use history::{Action, Counts, Failures, record_failure};
 pub use table::{Table, oid_value};
 
-use crate::dvm::sql::INTERNAL;
 use crate::error::{Error, Result, SqlState};
-use crate::pg::{Local, relation, session, spi, text};
+use crate::pg::trigger::Firing;
+use crate::pg::{Local, Oid, extension, relation, session, spi, text};
 
 /// Whether the extension is installed in this database.
 pub fn exists() -> bool {
-    relation::find(INTERNAL, "definitions").is_some()
+    extension::relation(definition::DEFINITIONS.0).is_some()
+}
+
+pub fn is_table_of_definitions(relation: Oid) -> bool {
+    relation == definition::DEFINITIONS.oid()
+}
+
+/// The body of the trigger on each table of ours. We write them directly, which fires none.
+pub fn protect(firing: &Firing) {
+    if !relation::owner(firing.relation()).is_some_and(session::acts_as) {
+        let message = format!("permission denied for table {}", relation::name(firing.relation()));
+        Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message).detail("Only pg_trickle may write to it.").raise();
+    }
 }
 
 static IS_MAINTAINING: Local<bool> = Local::new(false);
@@ -41,15 +54,20 @@ pub fn maintain<T>(work: impl FnOnce() -> T) -> T {
     session::as_role(owner, || quietly(work))
 }
 
+static HAS_MATCHED: Local<bool> = Local::new(false);
+
+/// Called when the transaction or a subtransaction aborts, which can undo an update of the extension.
+pub fn doubt_version() {
+    HAS_MATCHED.set(false);
+}
+
 /// Fails if the installed SQL objects are not those that this library expects.
 pub fn check_version() -> Result<()> {
-    static HAS_MATCHED: Local<bool> = Local::new(false);
     if HAS_MATCHED.get() {
         return Ok(());
     }
     let library = env!("CARGO_PKG_VERSION");
-    let rows =
-        session::with_safe_path(|| spi::select("SELECT extversion FROM pg_extension WHERE extname = 'pg_trickle'"));
+    let rows = spi::select("SELECT extversion FROM pg_extension WHERE extname = 'pg_trickle'");
     let installed = rows.first().and_then(|row| text::of(&row[0])).unwrap_or_default();
     if installed != library {
         let message = format!("the pg_trickle library is version {library}, but the extension is at {installed}");

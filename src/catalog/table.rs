@@ -4,7 +4,7 @@ use crate::batch::{Row, Value};
 use crate::dvm::sql::INTERNAL;
 use crate::error::{Error, SqlState};
 use crate::pg::lock::Lock;
-use crate::pg::{IndexScan, Key, Oid, Relation, Snapshot, Test, Tuple, Writer, relation, transaction};
+use crate::pg::{IndexScan, Key, Oid, Relation, Snapshot, Test, Tuple, Writer, extension, relation, transaction};
 
 /// The names of a table and of an index on it.
 #[derive(Clone, Copy)]
@@ -20,8 +20,12 @@ pub(super) fn word(value: &Value) -> i64 {
 }
 
 pub(super) fn find(name: &str) -> Oid {
-    let missing = || Error::new(SqlState::UNDEFINED_TABLE, format!("relation {INTERNAL}.{name} does not exist"));
-    relation::find(INTERNAL, name).unwrap_or_else(|| missing().hint("Run CREATE EXTENSION pg_trickle.").raise())
+    extension::relation(name).unwrap_or_else(|| missing(name))
+}
+
+fn missing(name: &str) -> ! {
+    let error = Error::new(SqlState::UNDEFINED_TABLE, format!("relation {INTERNAL}.{name} does not exist"));
+    error.hint("Run CREATE EXTENSION pg_trickle.").raise()
 }
 
 impl Table {
@@ -29,8 +33,10 @@ impl Table {
         find(self.0)
     }
 
+    /// The table must be locked, since `REINDEX CONCURRENTLY` gives the name to another index. A
+    /// scan checks that it is an index of the table.
     pub fn index(self) -> Oid {
-        find(self.1)
+        relation::find(INTERNAL, self.1).unwrap_or_else(|| missing(self.1))
     }
 
     pub fn open(self, lock: Lock) -> Relation {

@@ -113,6 +113,18 @@ pub struct Comparison {
     pub operands: [Expr; 2],
     pub operator: String,
     pub relation: Relation,
+    pub local_time: Option<LocalTime>,
+}
+
+/// An operand with no time zone that is compared with one that has. Where the clocks change, local
+/// times are not in the order of their instants, and two can be the same instant.
+#[derive(Clone, Debug)]
+pub struct LocalTime {
+    pub side: usize,
+    /// The operand as a `timestamptz`.
+    pub instant: Expr,
+    /// The most seconds by which the clocks change.
+    pub slack: i64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -180,9 +192,31 @@ impl Expr {
 impl Comparison {
     /// The comparison under `operator`, with `other` in place of one operand.
     pub fn with(&self, operator: &str, side: usize, other: impl Display) -> String {
-        match side {
-            0 => format!("({other} {operator} {})", self.operands[1]),
-            _ => format!("({} {operator} {other})", self.operands[0]),
+        let [first, second] = [0, 1].map(|own| if own == side { other.to_string() } else { self.key(own).to_string() });
+        let Some(local) = &self.local_time else { return format!("({first} {operator} {second})") };
+        let mut sql = format!("{first}::timestamptz {operator} {second}::timestamptz");
+        // These follow from that, and can use an index on the local time.
+        let [less, greater] = if local.side == 0 { ['<', '>'] } else { ['>', '<'] };
+        for (_, bound, sign) in [(less, ">=", '-'), (greater, "<=", '+')].iter().filter(|own| !operator.contains(own.0))
+        {
+            if side != local.side {
+                let (operand, slack) = (&self.operands[local.side], local.slack);
+                sql += &format!(" AND {operand} {bound} {other}::timestamp {sign} interval '{slack} s'");
+            }
+        }
+        format!("({sql})")
+    }
+
+    /// An operand, in a form whose values differ only if they compare differently.
+    pub fn key(&self, side: usize) -> &Expr {
+        self.local_time.as_ref().filter(|local| local.side == side).map_or(&self.operands[side], |local| &local.instant)
+    }
+
+    /// Whether an operand has `value` as its `key`.
+    pub fn has_key(&self, side: usize, value: &Column) -> String {
+        match self.local_time.as_ref().filter(|local| local.side == side) {
+            Some(_) => self.with(&self.operator, 1 - side, value),
+            None => format!("{} {} {value}", self.operands[side], value.ty.equals.as_deref().unwrap_or("=")),
         }
     }
 }

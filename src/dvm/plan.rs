@@ -43,8 +43,8 @@ impl Locator {
         if positions.is_empty() { Self::Columns(positions) } else { Self::Hash(positions) }
     }
 
-    fn best(columns: &[Column], key: Vec<usize>) -> Self {
-        let direct = key.len() <= 3 && key.iter().all(|position| columns[*position].ty.fits_btree());
+    pub fn best(types: &[Rc<Type>], key: Vec<usize>) -> Self {
+        let direct = key.len() <= 3 && key.iter().all(|position| types[*position].fits_btree());
         if direct { Self::Columns(key) } else { Self::hash(key) }
     }
 
@@ -85,7 +85,8 @@ pub struct Plan {
     pub root: NodeId,
     /// The result's columns, in order.
     pub columns: Vec<Column>,
-    pub locator: Locator,
+    /// The positions of those that tell its rows apart.
+    pub key: Option<Vec<usize>>,
     pub stages: BTreeMap<NodeId, Stage>,
     /// How many operators read each node.
     pub readers: Vec<u32>,
@@ -101,11 +102,8 @@ impl Plan {
         let order = tree.reachable(root);
         let mut readers = vec![0; tree.size()];
         order.iter().flat_map(|id| &tree[*id].inputs).for_each(|input| readers[input.0] += 1);
-        let locator = match keys.get(&root) {
-            Some(key) => Locator::best(&columns, (0..columns.len()).filter(|n| key.contains(&columns[*n])).collect()),
-            None => Locator::hash(0..columns.len()),
-        };
-        let mut plan = Self { tree, root, columns, locator, stages: BTreeMap::new(), readers };
+        let key = keys.get(&root).map(|key| (0..columns.len()).filter(|n| key.contains(&columns[*n])).collect());
+        let mut plan = Self { tree, root, columns, key, stages: BTreeMap::new(), readers };
         let mut tables = vec![1; plan.tree.size()];
         for id in order {
             tables[id.0] = plan.tree[id].inputs.iter().map(|input| tables[input.0]).sum::<usize>().max(1);
@@ -132,6 +130,18 @@ impl Plan {
         let own = Some(&self.stages.get(&id)?.columns)
             .filter(|own| is_last && own.len() == columns.len() && aggregate.is_told_by_values())?;
         own.iter().map(|column| columns.iter().position(|(_, from)| from[0] == *column)).collect()
+    }
+
+    /// Whether the result's rows can be found by these columns. Of a group that is looked up in the
+    /// result, only the keys are known.
+    pub fn can_locate_by(&self, key: &[usize]) -> bool {
+        let last = self.tree[self.root].inputs[0];
+        match (self.shown_groups(last), &self.tree[last].op) {
+            (Some(shown), Op::Aggregate(aggregate)) => {
+                key.iter().all(|own| shown[..aggregate.keys.len()].contains(own))
+            }
+            _ => true,
+        }
     }
 
     /// Whether the node has a delta of its own. A correlated one is only evaluated, row by row.
@@ -184,7 +194,8 @@ impl Plan {
                 stage.columns = aggregate.columns();
                 stage.locator = Locator::hash(0..aggregate.keys.len());
                 if kind == StageKind::Accumulate {
-                    stage.locator = Locator::best(&stage.columns, (0..aggregate.keys.len()).collect());
+                    let keys: Vec<_> = aggregate.keys.iter().map(|key| key.ty.clone()).collect();
+                    stage.locator = Locator::best(&keys, (0..keys.len()).collect());
                     stage.extras.push(("state", types.bytes));
                 }
             }

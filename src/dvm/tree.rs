@@ -17,8 +17,8 @@ pub struct Table {
     /// Qualified and quoted.
     pub name: String,
     pub only: bool,
-    /// The primary key's attribute names, if there is one.
-    pub key: Vec<String>,
+    /// The attribute names of each key, the steadiest first.
+    pub keys: Vec<Vec<String>>,
     /// The attribute that leads each index.
     pub indexed: Vec<String>,
 }

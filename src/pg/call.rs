@@ -169,6 +169,10 @@ impl<'a> Call<'a> {
         self.argument(position, Layout::Word(4)).word()
     }
 
+    pub fn oid(&self, position: usize) -> super::Oid {
+        self.integer(position).unwrap_or(0) as super::Oid
+    }
+
     pub fn bigint(&self, position: usize) -> Option<i64> {
         self.argument(position, Layout::Word(8)).word()
     }

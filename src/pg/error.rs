@@ -1,43 +1,62 @@
 //! Carries errors between Rust and the server.
 
-use super::{Local, ffi, text};
-use crate::error::{Error, Result, SqlState};
+use super::{ffi, text};
+use crate::error::{Error, Origin, Result, SqlState, Subject};
 use pgrx::pg_sys::{self, panic::CaughtError};
 use std::any::Any;
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
-/// The server's latest error. pgrx's copy loses its context, unknown SQLSTATEs and any text that
-/// is not UTF-8.
-static LATEST: Local<Option<Error>> = Local::new(None);
+/// A report's origin goes through the server as the name of the routine that raised it.
+const ROUTINES: [(Origin, &CStr); 2] = [(Origin::Extension, c"pg_trickle"), (Origin::Interrupt, c"ProcessInterrupts")];
 
-unsafe extern "C-unwind" fn remember(_: *mut c_void) {
-    // SAFETY: the server calls this while it builds a report, which must not be copied into the
-    // context that it lives in.
+/// # Safety
+/// Its strings are null or NUL-terminated.
+unsafe fn copy_of(data: &pg_sys::ErrorData) -> Error {
+    // SAFETY: see above.
+    let words = |text: *const std::ffi::c_char| unsafe { text::optional(text) };
+    let state = SqlState(std::array::from_fn(|n| (data.sqlerrcode >> (6 * n) & 0x3F) as u8 + b'0'));
+    let mut error = Error::new(state, words(data.message).unwrap_or_default());
+    (error.detail, error.hint, error.context) = (words(data.detail), words(data.hint), words(data.context));
+    let routine = words(data.funcname).unwrap_or_default();
+    let known = ROUTINES.iter().find(|(_, name)| name.to_bytes() == routine.as_bytes());
+    error.origin = known.map_or(Origin::Server, |(origin, _)| *origin);
+    error.particulars.subject = Subject {
+        schema: words(data.schema_name),
+        table: words(data.table_name),
+        column: words(data.column_name),
+        data_type: words(data.datatype_name),
+        constraint: words(data.constraint_name),
+    };
+    error.particulars.query = words(data.internalquery);
+    error.particulars.position = if data.internalquery.is_null() { data.cursorpos } else { data.internalpos };
+    error
+}
+
+/// Keeps the server's latest error for a `catch`, with the context that arose within that. pgrx's
+/// copy loses the context, unknown SQLSTATEs and any text that is not UTF-8.
+unsafe extern "C-unwind" fn remember(latest: *mut c_void) {
+    // SAFETY: `catch` passes the place. The server calls this while it builds a report, which must
+    // not be copied into the context that it lives in.
     unsafe {
         let before = pg_sys::MemoryContextSwitchTo(pg_sys::TopMemoryContext);
         let data = pg_sys::CopyErrorData();
         if (*data).elevel == pg_sys::PGERROR as i32 {
-            let state = SqlState(std::array::from_fn(|n| ((*data).sqlerrcode >> (6 * n) & 0x3F) as u8 + b'0'));
-            let mut error = Error::new(state, text::optional((*data).message).unwrap_or_default());
-            error.detail = text::optional((*data).detail);
-            error.hint = text::optional((*data).hint);
-            error.context = text::optional((*data).context);
-            LATEST.with(|latest| *latest = Some(error));
+            *latest.cast::<Option<Error>>() = Some(copy_of(&*data));
         }
         pg_sys::FreeErrorData(data);
         pg_sys::MemoryContextSwitchTo(before);
     }
 }
 
-fn error_of(payload: Box<dyn Any + Send>) -> Error {
+fn error_of(payload: Box<dyn Any + Send>, latest: Option<Error>) -> Error {
     let payload = match payload.downcast::<Error>() {
         Ok(error) => return *error,
         Err(payload) => payload,
     };
     let message = match payload.downcast_ref::<CaughtError>() {
-        Some(CaughtError::PostgresError(report)) => match LATEST.with(Option::take) {
+        Some(CaughtError::PostgresError(report)) => match latest {
             Some(error) => return error,
             None => report.message(),
         },
@@ -55,12 +74,13 @@ fn error_of(payload: Box<dyn Any + Send>) -> Error {
 pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T> {
     // SAFETY: the callback is off the stack again before it goes out of scope.
     unsafe {
-        let previous = pg_sys::error_context_stack;
-        let mut callback = pg_sys::ErrorContextCallback { previous, callback: Some(remember), arg: null_mut() };
+        let (previous, mut latest) = (pg_sys::error_context_stack, None::<Error>);
+        let arg = (&raw mut latest).cast();
+        let mut callback = pg_sys::ErrorContextCallback { previous, callback: Some(remember), arg };
         pg_sys::error_context_stack = &raw mut callback;
         let outcome = catch_unwind(AssertUnwindSafe(work));
         pg_sys::error_context_stack = previous;
-        outcome.map_err(error_of)
+        outcome.map_err(|payload| error_of(payload, latest))
     }
 }
 
@@ -72,24 +92,46 @@ pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T> {
 pub unsafe fn boundary<T>(work: impl FnOnce() -> T) -> T {
     let mut data = match catch(work) {
         Ok(value) => return value,
-        Err(error) => error_data(pg_sys::PGERROR, error),
+        Err(error) => error_data(pg_sys::PGERROR, for_client(error)),
     };
     // SAFETY: the report points only to the server's memory.
     unsafe { ffi::ThrowErrorData(&raw mut data) };
     unreachable!("an error does not return")
 }
 
+/// Every error leaves through here, so none can give an owner's text away.
+#[cold]
+fn for_client(error: Error) -> Error {
+    let Some(censored) = error.censored() else { return error };
+    // A failure to log it must not take its place.
+    _ = catch(|| log(error));
+    censored
+}
+
 #[cold]
 fn error_data(level: u32, error: Error) -> pg_sys::ErrorData {
     let optional = |words: &Option<String>| words.as_deref().map_or(null_mut(), text::allocate);
+    let (particulars, subject) = (&error.particulars, &error.particulars.subject);
+    let (cursorpos, internalpos) =
+        if particulars.query.is_some() { (0, particulars.position) } else { (particulars.position, 0) };
+    let routine = ROUTINES.iter().find(|(origin, _)| *origin == error.origin);
     pg_sys::ErrorData {
         elevel: level as i32,
         filename: c"pg_trickle".as_ptr(),
+        funcname: routine.map_or(std::ptr::null(), |(_, name)| name.as_ptr()),
         sqlerrcode: error.state.0.iter().rev().fold(0, |code, digit| code << 6 | i32::from(digit - b'0')),
         message: text::allocate(&error.message),
         detail: optional(&error.detail),
         hint: optional(&error.hint),
         context: optional(&error.context),
+        schema_name: optional(&subject.schema),
+        table_name: optional(&subject.table),
+        column_name: optional(&subject.column),
+        datatype_name: optional(&subject.data_type),
+        constraint_name: optional(&subject.constraint),
+        cursorpos,
+        internalpos,
+        internalquery: optional(&particulars.query),
         ..Default::default()
     }
 }

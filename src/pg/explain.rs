@@ -4,7 +4,7 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use super::datum::Layout;
-use super::{Local, boundary, node, text};
+use super::{Local, boundary, extension, node, text};
 use pgrx::pg_sys::{self, NodeTag, Query};
 use std::ptr::null_mut;
 
@@ -15,13 +15,24 @@ pub fn install() {
     NEXT_HOOK.set(unsafe { std::ptr::replace(&raw mut pg_sys::ExplainOneQuery_hook, Some(explain)) });
 }
 
+/// Whether running the query, but for the call that it selects, can have no effect.
+unsafe fn only_reads(query: *mut Query) -> bool {
+    let rest = node::copy(query);
+    for target in node::each::<pg_sys::TargetEntry>((*rest).targetList) {
+        target.expr = (*target.expr.cast::<pg_sys::FuncExpr>()).args.cast();
+    }
+    let locks_or_writes =
+        |query: *mut Query| (*query).commandType != pg_sys::CmdType::CMD_SELECT || !(*query).rowMarks.is_null();
+    !node::queries(rest.cast()).into_iter().any(locks_or_writes) && !pg_sys::contain_volatile_functions(rest.cast())
+}
+
 /// The result of the query, if all that it selects is a call of the function.
 unsafe fn delta_plan(query: *mut Query, parameters: pg_sys::ParamListInfo) -> Option<serde_json::Value> {
     let [target] = node::items::<pg_sys::TargetEntry>((*query).targetList)[..] else { return None };
     let call = node::cast::<pg_sys::FuncExpr>((*target).expr.cast(), NodeTag::T_FuncExpr)?;
     let is_ours = text::string(pg_sys::get_func_name(call.funcid)) == "explain_delta_plan"
-        && text::string(pg_sys::get_namespace_name(pg_sys::get_func_namespace(call.funcid))) == "pgtrickle";
-    if !is_ours || (*query).commandType != pg_sys::CmdType::CMD_SELECT || (*query).hasModifyingCTE {
+        && extension::has_function(call.funcid.to_u32());
+    if !is_ours || !only_reads(query) {
         return None;
     }
     let sql = text::string(pg_sys::pg_get_querydef(node::copy(query), false));

@@ -23,6 +23,7 @@ guarded! {
     fn StoreViewQuery(view: Oid, query: *mut Query, replace: bool) -> ();
     fn expand_grouping_sets(sets: *mut List, distinct: bool, limit: c_int) -> *mut List;
     fn find_all_inheritors(parent: Oid, mode: c_int, parents: *mut *mut List) -> *mut List;
+    fn has_superclass(relation: Oid) -> bool;
     fn nextval_internal(sequence: Oid, check_permissions: bool) -> i64;
     fn toast_flatten_tuple_to_datum(tuple: HeapTupleHeader, length: u32, desc: TupleDesc) -> Datum;
 }
@@ -39,6 +40,7 @@ unsafe extern "C-unwind" {
 
 // Unguarded: a hook that passes a call on must leave its errors as they are.
 unsafe extern "C-unwind" {
+    pub fn standard_ExecutorStart(query: *mut pgrx::pg_sys::QueryDesc, flags: c_int);
     pub fn standard_ProcessUtility(
         statement: *mut pgrx::pg_sys::PlannedStmt,
         sql: *const std::ffi::c_char,

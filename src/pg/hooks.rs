@@ -52,8 +52,12 @@ unsafe extern "C-unwind" fn subtransaction_event(event: SubXactEvent::Type, id: 
 /// The server can report a change at almost any call, so the cache is not touched then. It asks.
 pub struct Invalidations(Local<Option<Vec<Oid>>>);
 
+/// These hear only of relations.
 pub static CAPTURE: Invalidations = Invalidations(Local::new(None));
+pub static MEMBERS: Invalidations = Invalidations(Local::new(None));
+/// These hear of all that a plan can rest on.
 pub static PLANS: Invalidations = Invalidations(Local::new(None));
+pub static AUDITS: Invalidations = Invalidations(Local::new(None));
 
 impl Invalidations {
     const MOST_RELATIONS: usize = 1000;
@@ -74,12 +78,11 @@ impl Invalidations {
 
 unsafe extern "C-unwind" fn relation_changed(_: pg_sys::Datum, relation: pg_sys::Oid) {
     let relation = (relation != pg_sys::InvalidOid).then(|| relation.to_u32());
-    CAPTURE.note(relation);
-    PLANS.note(relation);
+    [&CAPTURE, &MEMBERS, &PLANS, &AUDITS].iter().for_each(|cache| cache.note(relation));
 }
 
 unsafe extern "C-unwind" fn object_changed(_: pg_sys::Datum, _: i32, _: u32) {
-    PLANS.note(None);
+    [&PLANS, &AUDITS].iter().for_each(|cache| cache.note(None));
 }
 
 /// Every new table has a type, so a change of one must not discard the plans that do not use it.
@@ -112,14 +115,17 @@ unsafe extern "C-unwind" fn analysed(
 
 /// Called once, as the library is loaded.
 pub fn install(on_event: fn(Event)) {
-    use SysCacheIdentifier::{AUTHMEMROLEMEM, AUTHOID, COLLOID, ENUMOID, NAMESPACEOID, OPEROID, PROCOID, TYPEOID};
+    use SysCacheIdentifier::*;
+    let roles = [AUTHMEMROLEMEM, AUTHOID];
+    let objects = [CASTSOURCETARGET, COLLOID, ENUMOID, NAMESPACEOID, OPEROID, PROCOID];
+    let text_search = [TSCONFIGMAP, TSCONFIGOID, TSDICTOID];
     ON_EVENT.set(on_event);
     // SAFETY: the callbacks have the server's signatures, and a library is never unloaded.
     unsafe {
         pg_sys::RegisterXactCallback(Some(transaction_event), std::ptr::null_mut());
         pg_sys::RegisterSubXactCallback(Some(subtransaction_event), std::ptr::null_mut());
         pg_sys::CacheRegisterRelcacheCallback(Some(relation_changed), 0.into());
-        for cache in [AUTHMEMROLEMEM, AUTHOID, COLLOID, ENUMOID, NAMESPACEOID, OPEROID, PROCOID] {
+        for cache in [&roles[..], &objects, &text_search].concat() {
             pg_sys::CacheRegisterSyscacheCallback(cache as i32, Some(object_changed), 0.into());
         }
         pg_sys::CacheRegisterSyscacheCallback(TYPEOID as i32, Some(type_changed), 0.into());

@@ -67,6 +67,25 @@ pub unsafe fn range_entry<'a>(query: *mut Query, index: i32) -> &'a mut RangeTbl
     &mut *cells((*query).rtable)[index as usize - 1].ptr_value.cast()
 }
 
+/// A `Var` for each column of the entry, with its name. Dropped columns are left out.
+pub unsafe fn expand(entry: &mut RangeTblEntry, index: i32) -> Vec<(String, *mut Node)> {
+    let (mut names, mut vars) = (std::ptr::null_mut(), std::ptr::null_mut());
+    #[cfg(not(feature = "pg18"))]
+    pg_sys::expandRTE(entry, index, 0, -1, false, &raw mut names, &raw mut vars);
+    #[cfg(feature = "pg18")]
+    pg_sys::expandRTE(
+        entry,
+        index,
+        0,
+        pg_sys::VarReturningType::VAR_RETURNING_DEFAULT,
+        -1,
+        false,
+        &raw mut names,
+        &raw mut vars,
+    );
+    strings(names).into_iter().zip(items(vars)).collect()
+}
+
 /// What holds a relation's `requiredPerms` and `selectedCols`.
 #[cfg(feature = "pg15")]
 pub unsafe fn permissions(_: *mut Query, entry: &mut RangeTblEntry) -> &mut RangeTblEntry {

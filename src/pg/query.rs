@@ -34,6 +34,13 @@ pub fn place_of_new(name: &str) -> Option<(String, String)> {
     }
 }
 
+/// The query of a view as SQL, with a collation for each column, if it has a column with none.
+pub fn view_with_collations(view: Oid) -> Option<String> {
+    let view = super::Relation::open(view, super::lock::Lock::AccessShare);
+    // SAFETY: the view is open.
+    unsafe { with_collations(pg_sys::get_view_query(view.raw)) }
+}
+
 /// A name that no relation in the schema has, made from `wanted` and cut to length.
 pub fn unused_name(schema: &str, wanted: &str, label: &str) -> String {
     // SAFETY: the names are NUL-terminated.
@@ -55,9 +62,12 @@ pub struct Analysed<'a>(&'a mut pg_sys::Query);
 /// The query lives in the server's memory, and so only while `work` runs.
 pub fn analyse<T>(sql: &str, work: impl FnOnce(Analysed) -> T) -> T {
     let refuse = |state, message: &str, hint: &str| -> ! { Error::new(state, message).hint(hint).raise() };
-    let with_hint = |error: Error| Error {
-        hint: error.hint.clone().or(Some("Check that the query runs by itself.".into())),
-        ..error
+    let with_hint = |mut error: Error| {
+        // The position is in the query, not in the statement that passed it to us.
+        if error.particulars.position > 0 {
+            error.particulars.query.get_or_insert_with(|| sql.into());
+        }
+        error.or_hint("Check that the query runs by itself.")
     };
     // SAFETY: each node is what the parser says it is.
     super::with_scratch_memory(|| unsafe {
@@ -95,18 +105,65 @@ pub fn analyse<T>(sql: &str, work: impl FnOnce(Analysed) -> T) -> T {
                 "Use a permanent or unlogged table.",
             );
         }
-        // Row locks do not change a query's rows, and a refresh must not block writers.
-        for query in node::queries(std::ptr::from_mut(query).cast()) {
-            ((*query).rowMarks, (*query).hasForUpdate) = (null_mut(), false);
-            for entry in
-                node::range_table(query).into_iter().filter(|entry| entry.rtekind == pg_sys::RTEKind::RTE_RELATION)
-            {
-                entry.rellockmode = pg_sys::AccessShareLock as i32;
-                node::permissions(query, entry).requiredPerms = pg_sys::ACL_SELECT as _;
-            }
-        }
-        work(Analysed(query))
+        drop_row_locks(query);
+        work(Analysed(with_collations(query).map_or(query, |sql| &mut *parse_select(&sql))))
     })
+}
+
+/// # Safety
+/// `sql` is one SELECT.
+pub(super) unsafe fn parse_select(sql: &str) -> *mut pg_sys::Query {
+    let sql = text::allocate(sql);
+    // SAFETY: see above.
+    unsafe {
+        let statement = node::items(pg_sys::pg_parse_query(sql))[0];
+        pg_sys::parse_analyze_fixedparams(statement, sql, std::ptr::null(), 0, null_mut())
+    }
+}
+
+/// Row locks do not change a query's rows, and a refresh must not block writers.
+///
+/// # Safety
+/// The query is valid, and ours to change.
+pub(super) unsafe fn drop_row_locks(query: *mut pg_sys::Query) {
+    // SAFETY: see above.
+    unsafe {
+        for query in node::queries(query.cast()) {
+            for mark in node::each::<pg_sys::RowMarkClause>((*query).rowMarks) {
+                let entry = node::range_entry(query, mark.rti as i32);
+                if entry.rtekind == pg_sys::RTEKind::RTE_RELATION {
+                    entry.rellockmode = pg_sys::AccessShareLock as i32;
+                    node::permissions(query, entry).requiredPerms = pg_sys::ACL_SELECT as _;
+                }
+            }
+            ((*query).rowMarks, (*query).hasForUpdate) = (null_mut(), false);
+        }
+    }
+}
+
+/// The query with the default collation on each column that has no one collation, if any has none.
+/// `CREATE VIEW` refuses such a column, and so a dump of it could not be restored.
+///
+/// # Safety
+/// The query is valid.
+unsafe fn with_collations(query: *mut pg_sys::Query) -> Option<String> {
+    // SAFETY: a target list holds target entries.
+    unsafe {
+        let mut targets = node::each::<pg_sys::TargetEntry>((*query).targetList);
+        targets.retain(|target| !target.resjunk);
+        let lacks_one = |target: &pg_sys::TargetEntry| {
+            let value = target.expr.cast();
+            pg_sys::exprCollation(value) == pg_sys::InvalidOid && pg_sys::type_is_collatable(pg_sys::exprType(value))
+        };
+        targets.iter().any(|target| lacks_one(target)).then(|| {
+            let columns = targets.iter().map(|target| {
+                let name = text::quoted(&text::string(target.resname));
+                format!("{name}{} AS {name}", if lacks_one(target) { " COLLATE pg_catalog.\"default\"" } else { "" })
+            });
+            let inner = text::string(pg_sys::pg_get_querydef(node::copy(query), false));
+            format!("SELECT {} FROM ({inner}) q", crate::dvm::sql::list(columns))
+        })
+    }
 }
 
 impl Analysed<'_> {

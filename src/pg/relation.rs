@@ -2,7 +2,7 @@
 
 use super::datum::Layout;
 use super::lock::Lock;
-use super::{Oid, ffi, may_release, node, text, type_of};
+use super::{Oid, Snapshot, ffi, may_release, node, text, type_of, types};
 use crate::dvm::expr::Type;
 use pgrx::pg_sys;
 use std::rc::Rc;
@@ -15,6 +15,7 @@ pub struct Attribute {
     type_oid: Oid,
     modifier: i32,
     collation: Oid,
+    pub is_not_null: bool,
     /// It is generated when it is read, and not stored.
     pub is_virtual: bool,
 }
@@ -30,11 +31,20 @@ pub struct Index {
     /// The attribute of each key, or zero for an expression.
     pub keys: Vec<i16>,
     pub is_btree: bool,
-    pub is_primary: bool,
+    /// It is the primary key, or the replica identity.
+    pub is_identity: bool,
+    pub is_unique: bool,
     /// It is unique or an exclusion constraint.
     pub constrains: bool,
     /// It is valid and covers every row.
     pub is_complete: bool,
+}
+
+impl Index {
+    /// Whether no two rows agree on the columns `keys`, unless one of those is NULL.
+    pub fn is_key(&self) -> bool {
+        self.is_unique && self.is_complete && !self.keys.contains(&0)
+    }
 }
 
 /// An open relation. Its lock is kept until the transaction ends.
@@ -105,6 +115,7 @@ impl Relation {
                 type_oid: own.atttypid.to_u32(),
                 modifier: own.atttypmod,
                 collation: own.attcollation.to_u32(),
+                is_not_null: own.attnotnull,
                 is_virtual: own.attgenerated as u8 == b'v',
             };
             desc.iter().filter(|own| !own.attisdropped).map(attribute).collect()
@@ -124,7 +135,8 @@ impl Relation {
                     oid: oid.to_u32(),
                     keys: form.indkey.values.as_slice(form.indnkeyatts as usize).to_vec(),
                     is_btree: with_class(oid.to_u32(), |class| class.relam) == Some(pg_sys::BTREE_AM_OID),
-                    is_primary: form.indisprimary,
+                    is_identity: form.indisprimary || form.indisreplident,
+                    is_unique: form.indisunique,
                     constrains: form.indisunique || form.indisexclusion,
                     is_complete: form.indisvalid && !is_partial,
                 };
@@ -132,6 +144,56 @@ impl Relation {
                 Some(index)
             };
             node::oids(pg_sys::RelationGetIndexList(self.raw)).into_iter().filter_map(index).collect()
+        }
+    }
+
+    /// Whether one of its indexes is a B-tree that sorts each column upward, as the column's type
+    /// and collation do.
+    pub fn is_in_default_order(&self, index: &Index) -> bool {
+        // SAFETY: the relation is open, and the index has an entry in each array for each key.
+        unsafe {
+            let raw = pg_sys::index_open(index.oid.into(), Lock::AccessShare as i32);
+            let is_default = |(position, number): (usize, &i16)| {
+                self.attributes().iter().find(|own| own.number == *number).is_some_and(|attribute| {
+                    position < (*(*raw).rd_index).indnkeyatts as usize
+                        && *(*raw).rd_indoption.add(position) == 0
+                        && (*(*raw).rd_indcollation.add(position)).to_u32() == attribute.collation
+                        && *(*raw).rd_opfamily.add(position) == types::cache_entry(attribute.type_oid.into()).btree_opf
+                })
+            };
+            let all = index.is_btree && index.keys.iter().enumerate().all(is_default);
+            pg_sys::index_close(raw, pg_sys::NoLock as i32);
+            all
+        }
+    }
+
+    pub fn has_generated_columns(&self) -> bool {
+        // SAFETY: the relation is open.
+        unsafe { pgrx::PgTupleDesc::from_pg_unchecked((*self.raw).rd_att) }.iter().any(|own| own.attgenerated != 0)
+    }
+
+    /// Whether row-level security is enabled on it.
+    pub fn has_policies(&self) -> bool {
+        self.class().relrowsecurity
+    }
+
+    /// Whether it is a view that reads its tables with the rights of its user.
+    pub fn is_security_invoker(&self) -> bool {
+        self.view_options().is_some_and(|options| options.security_invoker)
+    }
+
+    pub(super) fn view_options(&self) -> Option<&pg_sys::ViewOptions> {
+        // SAFETY: the relation is open, and a view's options have this type.
+        (self.class().relkind as u8 == pg_sys::RELKIND_VIEW)
+            .then(|| unsafe { (*self.raw).rd_options.cast::<pg_sys::ViewOptions>().as_ref() })?
+    }
+
+    /// Whether a statement or a cursor has it open, in a transaction that writes to it. Such a
+    /// statement would not fire a trigger that is made now.
+    pub fn may_be_open_for_writing(&self) -> bool {
+        // SAFETY: the relation is open.
+        unsafe {
+            (*self.raw).rd_refcnt > 1 && pg_sys::CheckRelationLockedByMe(self.raw, Lock::RowExclusive as i32, false)
         }
     }
 
@@ -239,8 +301,23 @@ fn inheritors(oid: Oid, lock: i32) -> Vec<Oid> {
         with_class(*own, |class| class.relpersistence as u8 != pg_sys::RELPERSISTENCE_TEMP).unwrap_or(false)
     };
     // SAFETY: it returns a list of OIDs.
-    let all = unsafe { node::oids(ffi::find_all_inheritors(oid.into(), lock, std::ptr::null_mut())) };
+    let find = || unsafe { node::oids(ffi::find_all_inheritors(oid.into(), lock, std::ptr::null_mut())) };
+    // The active snapshot decides whether a partition that is being detached still counts.
+    let all = Snapshot::latest().activate(find);
     all.into_iter().map(|own| own.to_u32()).filter(is_shared).collect()
+}
+
+/// The tables of which it is a partition or a child, at any depth. Takes no lock on them.
+pub fn ancestors(oid: Oid) -> Vec<Oid> {
+    // SAFETY: it searches pg_inherits.
+    if !unsafe { ffi::has_superclass(oid.into()) } {
+        return Vec::new();
+    }
+    super::spi::oids(&format!(
+        "WITH RECURSIVE above (oid) AS (
+             SELECT {oid}::oid UNION SELECT inhparent FROM above JOIN pg_inherits ON inhrelid = oid)
+         SELECT oid FROM above WHERE oid <> {oid}"
+    ))
 }
 
 /// Has every backend forget what it has cached of the relation, once this command is visible to it.
@@ -254,21 +331,4 @@ pub fn invalidate(oid: Oid) {
 pub fn next_value(sequence: Oid) -> i64 {
     // SAFETY: it checks that the relation is a sequence.
     unsafe { ffi::nextval_internal(sequence.into(), false) }
-}
-
-/// Makes a stream table's view go with the table, and the table go with the extension. The view
-/// can also be dropped first, as `pg_restore --clean` does.
-pub fn tie(view: Oid, table: Oid) {
-    use pg_sys::DependencyType::{DEPENDENCY_AUTO, DEPENDENCY_NORMAL};
-    let address = |class, object| pg_sys::ObjectAddress { classId: class, objectId: object, objectSubId: 0 };
-    let [view, table] = [view, table].map(|oid| address(pg_sys::RelationRelationId, oid.into()));
-    // SAFETY: the objects exist, and this only changes rows of pg_depend.
-    unsafe {
-        let extension = address(pg_sys::ExtensionRelationId, pg_sys::get_extension_oid(c"pg_trickle".as_ptr(), false));
-        for (part, whole, kind) in [(view, table, DEPENDENCY_AUTO), (table, extension, DEPENDENCY_NORMAL)] {
-            pg_sys::deleteDependencyRecordsForClass(part.classId, part.objectId, whole.classId, kind as _);
-            pg_sys::recordDependencyOn(&part, &whole, kind);
-        }
-    }
-    super::transaction::next_command();
 }

@@ -110,6 +110,9 @@ pub struct IndexScan<'a> {
     relation: &'a Relation,
     index: pg_sys::Relation,
     snapshot: pg_sys::Snapshot,
+    /// What the server scans under, if not `snapshot`, which each row is then tested against. Only
+    /// an MVCC snapshot takes predicate locks.
+    wider: Option<Box<pg_sys::SnapshotData>>,
     slot: *mut pg_sys::TupleTableSlot,
     /// A scan has a fixed number of keys, so there is one for each number that has been used.
     scans: Vec<pg_sys::IndexScanDesc>,
@@ -132,10 +135,17 @@ impl<'a> IndexScan<'a> {
                 (*(*index).rd_index).indrelid == (*relation.raw).rd_id
                     && (*(*index).rd_rel).relam == pg_sys::BTREE_AM_OID
             );
+            let not_dead = || pg_sys::SnapshotData {
+                snapshot_type: pg_sys::SnapshotType::SNAPSHOT_NON_VACUUMABLE,
+                vistest: pg_sys::GlobalVisTestFor(relation.raw),
+                ..Default::default()
+            };
+            let is_heap = (*relation.raw).rd_tableam == pg_sys::GetHeapamTableAmRoutine();
             Self {
                 relation,
                 index,
                 snapshot: snapshot.0,
+                wider: (is_heap && snapshot.would_take_needless_predicate_locks()).then(|| not_dead().into()),
                 slot: in_transaction_memory(|| pg_sys::table_slot_create(relation.raw, null_mut())),
                 scans: Vec::new(),
                 current: null_mut(),
@@ -199,13 +209,14 @@ impl<'a> IndexScan<'a> {
         }
         self.scans.resize(self.scans.len().max(keys.len() + 1), null_mut());
         let (scan, count) = (&mut self.scans[keys.len()], keys.len() as i32);
+        let snapshot = self.wider.as_deref_mut().map_or(self.snapshot, std::ptr::from_mut);
         // SAFETY: the scan has that many keys, and their arguments last until the next seek.
         in_transaction_memory(|| unsafe {
             if scan.is_null() {
                 #[cfg(not(feature = "pg18"))]
-                let begun = pg_sys::index_beginscan(self.relation.raw, self.index, self.snapshot, count, 0);
+                let begun = pg_sys::index_beginscan(self.relation.raw, self.index, snapshot, count, 0);
                 #[cfg(feature = "pg18")]
-                let begun = pg_sys::index_beginscan(self.relation.raw, self.index, self.snapshot, null_mut(), count, 0);
+                let begun = pg_sys::index_beginscan(self.relation.raw, self.index, snapshot, null_mut(), count, 0);
                 *scan = begun;
             }
             pg_sys::index_rescan(*scan, self.keys.as_mut_ptr(), count, null_mut(), 0);
@@ -215,12 +226,24 @@ impl<'a> IndexScan<'a> {
 
     pub fn step(&mut self, direction: Direction) -> Option<Tuple<'_>> {
         assert!(!self.current.is_null());
-        check_for_interrupts();
-        // SAFETY: the scan has been started.
-        let found =
-            in_transaction_memory(|| unsafe { pg_sys::index_getnext_slot(self.current, direction as i32, self.slot) });
-        self.is_on_row = found;
-        self.current()
+        loop {
+            check_for_interrupts();
+            // SAFETY: the scan has been started.
+            self.is_on_row = in_transaction_memory(|| unsafe {
+                pg_sys::index_getnext_slot(self.current, direction as i32, self.slot)
+            });
+            if !self.is_on_row || self.wider.is_none() || self.is_visible() {
+                return self.current();
+            }
+        }
+    }
+
+    fn is_visible(&self) -> bool {
+        // SAFETY: the slot holds a row of the open table, and the closure nothing that needs dropping.
+        unsafe {
+            let test = (*(*self.relation.raw).rd_tableam).tuple_satisfies_snapshot.expect("a table has the method");
+            pg_sys::ffi::pg_guard_ffi_boundary(|| test(self.relation.raw, self.slot, self.snapshot))
+        }
     }
 
     /// The row that the last step found.

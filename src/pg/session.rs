@@ -45,11 +45,13 @@ pub fn with_safe_path<T>(work: impl FnOnce() -> T) -> T {
     with_settings([("search_path", "pg_catalog, pg_temp")], work)
 }
 
+/// Skips a setting that this server, or this session, does not have.
 pub fn with_settings<'a, T>(settings: impl IntoIterator<Item = (&'a str, &'a str)>, work: impl FnOnce() -> T) -> T {
     // SAFETY: the strings are NUL-terminated, and the level is left again.
     unsafe {
         let level = pg_sys::NewGUCNestLevel();
-        for (name, value) in settings.into_iter().filter(|(name, value)| setting(name) != *value) {
+        let differs = |(name, value): &(&str, &str)| optional_setting(name).is_some_and(|now| now != *value);
+        for (name, value) in settings.into_iter().filter(differs) {
             let (name, value) = (text::allocate(name), text::allocate(value));
             let (context, source) = (GucContext::PGC_USERSET, GucSource::PGC_S_SESSION);
             pg_sys::set_config_option(name, value, context, source, GucAction::GUC_ACTION_SAVE, true, 0, false);
@@ -60,10 +62,19 @@ pub fn with_settings<'a, T>(settings: impl IntoIterator<Item = (&'a str, &'a str
     }
 }
 
-pub fn setting(name: &str) -> String {
-    let name = std::ffi::CString::new(name).unwrap_or_default();
+fn optional_setting(name: &str) -> Option<String> {
+    let name = std::ffi::CString::new(name).ok()?;
     // SAFETY: both strings are NUL-terminated, and the result is copied at once.
-    unsafe { text::string(pg_sys::GetConfigOption(name.as_ptr(), true, false)) }
+    unsafe { text::optional(pg_sys::GetConfigOption(name.as_ptr(), true, false)) }
+}
+
+pub fn setting(name: &str) -> String {
+    optional_setting(name).unwrap_or_default()
+}
+
+/// Whether the session has the settings with which every dump begins.
+pub fn is_restoring() -> bool {
+    setting("check_function_bodies") == "off" && matches!(&*setting("search_path"), "" | "\"\"")
 }
 
 /// `work_mem`, in bytes, but enough to make progress with.

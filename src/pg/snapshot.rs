@@ -3,7 +3,8 @@
 use super::may_release;
 use pgrx::pg_sys;
 
-pub struct Snapshot(pub(super) pg_sys::Snapshot);
+/// The server's snapshot, and whether it is no part of the transaction's own view of the data.
+pub struct Snapshot(pub(super) pg_sys::Snapshot, bool);
 
 impl Snapshot {
     pub(super) unsafe fn copy(of: pg_sys::Snapshot) -> Self {
@@ -12,11 +13,11 @@ impl Snapshot {
             pg_sys::PushCopiedSnapshot(of);
             let copy = pg_sys::RegisterSnapshot(pg_sys::GetActiveSnapshot());
             pg_sys::PopActiveSnapshot();
-            Self(copy)
+            Self(copy, false)
         }
     }
 
-    pub(super) fn active() -> Self {
+    pub fn active() -> Self {
         // SAFETY: see `copy`. Callers are within a statement.
         unsafe { Self::copy(pg_sys::GetActiveSnapshot()) }
     }
@@ -31,7 +32,16 @@ impl Snapshot {
     pub fn latest() -> Self {
         // SAFETY: see `copy`. No cache covers pg_trigger, so its snapshot is always taken afresh;
         // and unlike GetLatestSnapshot, this may be asked for in parallel mode.
-        unsafe { Self::copy(pg_sys::GetCatalogSnapshot(pg_sys::TriggerRelationId)) }
+        let mut latest = unsafe { Self::copy(pg_sys::GetCatalogSnapshot(pg_sys::TriggerRelationId)) };
+        latest.1 = true;
+        latest
+    }
+
+    /// Whether the server would count reads under it as a SERIALIZABLE transaction's own, though
+    /// they are not.
+    pub(super) fn would_take_needless_predicate_locks(&self) -> bool {
+        // SAFETY: it reads a global.
+        self.1 && unsafe { pg_sys::XactIsoLevel } == pg_sys::XACT_SERIALIZABLE as i32
     }
 
     /// Makes the transaction's own writes visible.

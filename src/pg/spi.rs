@@ -1,8 +1,9 @@
 //! Runs SQL through the Server Programming Interface.
 
 use super::datum::{self, Layout};
-use super::{Local, Snapshot, Transient, boundary, node, text};
+use super::{Local, Oid, Snapshot, Transient, boundary, catch, node, text};
 use crate::batch::{Row, Value};
+use crate::error::{Error, SqlState};
 use pgrx::pg_sys;
 use std::ptr::null_mut;
 
@@ -20,10 +21,40 @@ fn check(status: i32) {
     assert!(status >= 0, "SPI failed with status {status}");
 }
 
+/// The error of a statement of ours, without the line of context that quotes the statement. What
+/// context is left comes from users' functions.
+fn without_statement(mut error: Error, sql: &str) -> Error {
+    error.context = error.context.and_then(|context| match context.rfind(sql) {
+        Some(quoted) => context[..quoted].rfind('\n').map(|end| context[..end].into()),
+        None => Some(context),
+    });
+    error
+}
+
+fn running<T>(sql: &str, work: impl FnOnce() -> T) -> T {
+    catch(|| connected(work)).unwrap_or_else(|error| without_statement(error, sql).raise())
+}
+
+/// An error of analysis or planning is our mistake, unless rights or a user's function caused it.
+fn malformed(error: Error, sql: &str) -> Error {
+    let is_ours = matches!(error.state.class(), b"0A" | b"42")
+        && error.state != SqlState::INSUFFICIENT_PRIVILEGE
+        && error.context.is_none();
+    match is_ours {
+        true => Error::new(SqlState::INTERNAL, format!("malformed statement: {error}")).detail(sql),
+        false => error,
+    }
+}
+
 /// Runs commands as the current role.
 pub fn execute(sql: &str) {
     // SAFETY: the text is NUL-terminated.
-    connected(|| check(unsafe { pg_sys::SPI_execute(text::allocate(sql), false, 0) }));
+    running(sql, || check(unsafe { pg_sys::SPI_execute(text::allocate(sql), false, 0) }));
+}
+
+/// The first column of a query of the system catalogs, which holds OIDs.
+pub fn oids(sql: &str) -> Vec<Oid> {
+    select(sql).iter().filter_map(|row| row[0].word()).map(|oid| oid as Oid).collect()
 }
 
 /// The rows of a query of the system catalogs, as they are now.
@@ -33,26 +64,11 @@ pub fn select(sql: &str) -> Vec<Row> {
 
 pub fn select_under_active_snapshot(sql: &str) -> Vec<Row> {
     let mut rows = Vec::new();
-    Statement::prepare(sql, &[], Options::default())
-        .run(&[], &mut |row| rows.push(row.iter().map(Value::owned).collect()));
+    super::session::with_safe_path(|| {
+        Statement::prepare(sql, &[], Options::default())
+            .run(&[], &mut |row| rows.push(row.iter().map(Value::owned).collect()));
+    });
     rows
-}
-
-/// Fails unless the current role may read what a query does. Evaluates nothing.
-pub fn check_rights(sql: &str) {
-    // SAFETY: the text is one statement, and the lists are the rewriter's.
-    unsafe {
-        let sql = text::allocate(sql);
-        let statement = node::items(pg_sys::pg_parse_query(sql))[0];
-        for query in node::queries(
-            pg_sys::pg_analyze_and_rewrite_fixedparams(statement, sql, std::ptr::null(), 0, null_mut()).cast(),
-        ) {
-            #[cfg(feature = "pg15")]
-            pg_sys::ExecCheckRTPerms((*query).rtable, true);
-            #[cfg(not(feature = "pg15"))]
-            pg_sys::ExecCheckPermissions((*query).rtable, (*query).rteperminfos, true);
-        }
-    }
 }
 
 /// Rows that a statement reads by name.
@@ -88,6 +104,7 @@ pub struct Options {
 /// A prepared statement, which outlives the transaction.
 pub struct Statement {
     plan: pg_sys::SPIPlanPtr,
+    sql: String,
     /// The named relations that it reads, if it is trusted.
     pub reads: Vec<String>,
 }
@@ -119,8 +136,9 @@ pub(super) unsafe fn after_analysis(state: *mut pg_sys::ParseState, query: *mut 
     }
 }
 
+/// Hands each row of a query to a closure.
 #[repr(C)]
-struct Receiver<'a> {
+pub(super) struct Receiver<'a> {
     base: pg_sys::DestReceiver,
     layouts: Vec<Layout>,
     /// Empty between rows.
@@ -150,7 +168,7 @@ unsafe extern "C-unwind" fn receive(slot: *mut pg_sys::TupleTableSlot, this: *mu
 unsafe extern "C-unwind" fn finish(_: *mut pg_sys::DestReceiver) {}
 
 impl<'a> Receiver<'a> {
-    fn new(visit: &'a mut dyn FnMut(&[Value])) -> Self {
+    pub(super) fn new(visit: &'a mut dyn FnMut(&[Value])) -> Self {
         let base = pg_sys::DestReceiver {
             receiveSlot: Some(receive),
             rStartup: Some(start),
@@ -173,6 +191,7 @@ pub(super) unsafe fn run_with_parameters(sql: &str, params: pg_sys::ParamListInf
 }
 
 impl Statement {
+    /// Plans it too, under the current settings.
     pub fn prepare(sql: &str, relations: &[Named], options: Options) -> Self {
         let options = pg_sys::SPIPrepareOptions {
             parserSetup: options.trusted.then_some(mark_trusted),
@@ -180,13 +199,19 @@ impl Statement {
             ..Default::default()
         };
         // SAFETY: the text is NUL-terminated, and the plan is kept until it is dropped.
-        connected(|| unsafe {
+        let analyse = || unsafe {
             register(relations);
             TRUSTED.with(Vec::clear);
             let plan = pg_sys::SPI_prepare_extended(text::allocate(sql), &options);
             check(pg_sys::SPI_keepplan(plan));
-            Self { plan, reads: TRUSTED.with(std::mem::take) }
-        })
+            Self { plan, sql: sql.into(), reads: TRUSTED.with(std::mem::take) }
+        };
+        let prepared = catch(|| {
+            let statement = running(sql, analyse);
+            statement.estimate(relations);
+            statement
+        });
+        prepared.unwrap_or_else(|error| malformed(error, sql).raise())
     }
 
     /// Runs a query under the active snapshot. A named relation must have the types that it had
@@ -195,7 +220,7 @@ impl Statement {
         let mut receiver = Receiver::new(visit);
         let options =
             pg_sys::SPIExecuteOptions { read_only: true, dest: (&raw mut receiver).cast(), ..Default::default() };
-        connected(|| {
+        running(&self.sql, || {
             register(relations);
             // SAFETY: the receiver outlives the call.
             check(unsafe { pg_sys::SPI_execute_plan_extended(self.plan, &options) });
@@ -204,7 +229,7 @@ impl Statement {
 
     /// Runs a statement that writes, and its triggers.
     pub fn modify(&self, relations: &[Named], snapshot: &Snapshot) {
-        connected(|| {
+        running(&self.sql, || {
             register(relations);
             // SAFETY: the statement has no parameters.
             check(unsafe {
@@ -222,10 +247,10 @@ impl Statement {
         });
     }
 
-    /// The planner's estimates of the rows and the cost of a query.
+    /// The planner's estimates of the rows and the cost of a query. Plans it again if need be.
     pub fn estimate(&self, relations: &[Named]) -> (f64, f64) {
         // SAFETY: a query has one planned statement, which is read before the plan is released.
-        connected(|| unsafe {
+        running(&self.sql, || unsafe {
             register(relations);
             let cached = pg_sys::SPI_plan_get_cached_plan(self.plan);
             let top = *(*node::items::<pg_sys::PlannedStmt>((*cached).stmt_list)[0]).planTree;

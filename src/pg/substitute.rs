@@ -29,6 +29,7 @@ struct State {
 static STATE: Local<State> = Local::new(State { tables: BTreeSet::new(), planned: None, has_substituted: false });
 static IS_SUSPENDED: Local<bool> = Local::new(false);
 static SUPPLIER: Local<Supplier> = Local::new(|_, _| ());
+static NEXT_START_HOOK: Local<pg_sys::ExecutorStart_hook_type> = Local::new(None);
 static NEXT_PATH_HOOK: Local<pg_sys::set_rel_pathlist_hook_type> = Local::new(None);
 static NEXT_RELATION_HOOK: Local<pg_sys::get_relation_info_hook_type> = Local::new(None);
 
@@ -37,11 +38,13 @@ pub fn install(supplier: Supplier) {
     STATE.with(|state| state.planned = super::hooks::is_preloading().then(BTreeSet::new));
     // SAFETY: the hooks have the server's signatures, and a library is never unloaded.
     unsafe {
+        NEXT_START_HOOK.set(std::ptr::replace(&raw mut pg_sys::ExecutorStart_hook, Some(without_workers)));
         NEXT_PATH_HOOK.set(std::ptr::replace(&raw mut pg_sys::set_rel_pathlist_hook, Some(paths)));
         NEXT_RELATION_HOOK.set(std::ptr::replace(&raw mut pg_sys::get_relation_info_hook, Some(mark_by_copy)));
     }
 }
 
+/// Substitutes for these tables from now on, and for no other.
 pub fn begin(tables: BTreeSet<Oid>) {
     let must_replan = STATE.with(|state| {
         let must_replan = state.planned.as_ref().is_none_or(|planned| !planned.is_disjoint(&tables));
@@ -71,6 +74,20 @@ pub fn suspended<T>(work: impl FnOnce() -> T) -> T {
 
 fn applies(table: Oid) -> bool {
     !IS_SUSPENDED.get() && STATE.with(|state| state.tables.contains(&table))
+}
+
+/// A parallel worker knows of no substitute, and a function that it calls could read the table. So
+/// the leader does all the work, as it does when no worker can be had.
+unsafe extern "C-unwind" fn without_workers(query: *mut pg_sys::QueryDesc, flags: c_int) {
+    let plan = (*query).plannedstmt;
+    if (*plan).parallelModeNeeded && !IS_SUSPENDED.get() && STATE.with(|state| !state.tables.is_empty()) {
+        (*query).plannedstmt = boundary(|| {
+            let serial = node::make::<pg_sys::PlannedStmt>(NodeTag::T_PlannedStmt);
+            *serial = pg_sys::PlannedStmt { parallelModeNeeded: false, ..*plan };
+            serial
+        });
+    }
+    NEXT_START_HOOK.get().unwrap_or(super::ffi::standard_ExecutorStart)(query, flags);
 }
 
 /// A statement that changes or locks another table notes the address of each row that it joins, to

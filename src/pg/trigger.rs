@@ -9,8 +9,12 @@ use pgrx::pg_sys;
 
 pub struct Trigger {
     pub name: String,
+    pub arguments: Vec<String>,
     /// It fires whatever `session_replication_role` is.
     pub always: bool,
+    pub is_disabled: bool,
+    /// It has a WHEN clause.
+    pub is_conditional: bool,
     pub is_deferrable: bool,
 }
 
@@ -28,11 +32,29 @@ impl Relation {
             let Some(desc) = (*self.raw).trigdesc.as_ref() else { return Vec::new() };
             let trigger = |own: &pg_sys::Trigger| Trigger {
                 name: text::string(own.tgname),
+                arguments: (0..own.tgnargs as usize).map(|n| text::string(*own.tgargs.add(n))).collect(),
                 always: own.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ALWAYS,
+                is_disabled: own.tgenabled as u8 == pg_sys::TRIGGER_DISABLED,
+                is_conditional: !own.tgqual.is_null(),
                 is_deferrable: own.tgdeferrable,
             };
             std::slice::from_raw_parts(desc.triggers, desc.numtriggers as usize).iter().map(trigger).collect()
         }
+    }
+
+    /// `ALTER TABLE ... ENABLE ALWAYS TRIGGER`, which would refuse while a cursor reads the table.
+    /// The caller holds writers off.
+    pub fn enable_always(&self, trigger: &str) {
+        let (name, always) = (text::allocate(trigger), pg_sys::TRIGGER_FIRES_ALWAYS as _);
+        let lock = super::lock::Lock::ShareRowExclusive as i32;
+        // SAFETY: the relation is open, and the name is NUL-terminated.
+        unsafe {
+            #[cfg(feature = "pg15")]
+            pg_sys::EnableDisableTrigger(self.raw, name, always, false, lock);
+            #[cfg(not(feature = "pg15"))]
+            pg_sys::EnableDisableTrigger(self.raw, name, pg_sys::InvalidOid, always, false, false, lock);
+        }
+        super::transaction::next_command();
     }
 
     pub fn reader(&self, numbers: impl IntoIterator<Item = i16>) -> AttributeReader {
@@ -76,6 +98,10 @@ impl Firing<'_> {
 
     pub fn is_for_row(&self) -> bool {
         self.0.tg_event & pg_sys::TRIGGER_EVENT_ROW != 0
+    }
+
+    pub fn is_insert(&self) -> bool {
+        self.0.tg_event & pg_sys::TRIGGER_EVENT_OPMASK == pg_sys::TRIGGER_EVENT_INSERT
     }
 
     /// Shows `visit` the old row and the new one, where the event has them.

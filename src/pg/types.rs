@@ -100,10 +100,43 @@ pub(super) fn operator_sql(operator: Oid) -> String {
     }
 }
 
+/// The type, and the types that its values hold.
+pub(super) fn contained_types(ty: Oid) -> Vec<Oid> {
+    let (mut found, mut waiting) = (Vec::new(), vec![ty]);
+    while let Some(ty) = waiting.pop() {
+        if ty == InvalidOid || found.contains(&ty) {
+            continue;
+        }
+        found.push(ty);
+        // SAFETY: lookups in the catalog cache.
+        waiting.extend(unsafe {
+            [getBaseType(ty), get_element_type(ty), get_range_subtype(ty), get_multirange_range(ty)]
+        });
+        waiting.extend(field_types(ty));
+    }
+    found
+}
+
+/// Of a composite type, with `InvalidOid` for each field that was dropped. Others have none.
+fn field_types(ty: Oid) -> Vec<Oid> {
+    // SAFETY: lookups in the catalog cache, and the descriptor is a copy.
+    unsafe {
+        if get_typtype(ty) as u8 != TYPTYPE_COMPOSITE {
+            return Vec::new();
+        }
+        let desc = pgrx::PgTupleDesc::from_pg_unchecked(lookup_rowtype_tupdesc_copy(ty, -1));
+        desc.iter().map(|attribute| attribute.atttypid).collect()
+    }
+}
+
+/// Which fields each composite type within the type has. A value's hash changes along with this.
+pub fn composite_shapes(ty: &Type) -> String {
+    let fields = contained_types(ty.oid.into()).into_iter().flat_map(field_types);
+    fields.map(|field| if field == InvalidOid { '-' } else { '+' }).collect()
+}
+
 /// Whether gathering statistics of the type could call a function that an ordinary user wrote.
 pub fn may_run_user_code(ty: &Type) -> bool {
-    // SAFETY: lookups in the catalog cache.
-    unsafe {
-        super::volatility::contained_types(ty.oid.into()).into_iter().any(|ty| !is_builtin(ty) && type_is_range(ty))
-    }
+    // SAFETY: a lookup in the catalog cache.
+    contained_types(ty.oid.into()).into_iter().any(|ty| !is_builtin(ty) && unsafe { type_is_range(ty) })
 }

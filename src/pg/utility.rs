@@ -1,29 +1,53 @@
-//! Looks at utility statements before the server runs them.
+//! Looks at utility statements before and after the server runs them.
 
 #![allow(unsafe_op_in_unsafe_fn)]
 
-use super::{Local, Oid, boundary, node, substitute};
-use pgrx::pg_sys::{self, NodeTag};
+use super::{Local, Oid, boundary, catch, node, substitute};
+use crate::error::Error;
+use pgrx::pg_sys::{self, Node, NodeTag, ObjectType};
 use std::ffi::c_char;
 
-static BEFORE_DROP: Local<fn(Oid)> = Local::new(|_| ());
+/// What to do around the statements that concern us.
+#[derive(Clone, Copy)]
+pub struct Handlers {
+    /// Is given each relation that DROP TABLE or DROP VIEW names, before any lock or check of rights.
+    pub before_drop: fn(Oid),
+    /// Is given the relation of a CREATE TRIGGER, even if event triggers are off.
+    pub after_new_trigger: fn(Oid),
+    /// Is called before a column's type is changed, and gives what rewords the error if that fails.
+    pub before_retype: fn() -> Box<dyn FnOnce(Error) -> Error>,
+}
+
+static HANDLERS: Local<Option<Handlers>> = Local::new(None);
 static NEXT_HOOK: Local<pg_sys::ProcessUtility_hook_type> = Local::new(None);
 
-/// `before_drop` is given each table that DROP TABLE names, before any is locked or rights are checked.
-pub fn install(before_drop: fn(Oid)) {
-    BEFORE_DROP.set(before_drop);
+pub fn install(handlers: Handlers) {
+    HANDLERS.set(Some(handlers));
     // SAFETY: the hook has the server's signature, and a library is never unloaded.
     NEXT_HOOK.set(unsafe { std::ptr::replace(&raw mut pg_sys::ProcessUtility_hook, Some(utility)) });
 }
 
+fn handlers() -> Handlers {
+    HANDLERS.get().expect("they are set before the hook")
+}
+
+/// Zero if there is no such relation.
+unsafe fn find(name: *mut pg_sys::RangeVar) -> Oid {
+    pg_sys::RangeVarGetRelidExtended(name, 0, pg_sys::RVROption::RVR_MISSING_OK, None, std::ptr::null_mut()).to_u32()
+}
+
 unsafe fn before_drop(statement: &pg_sys::DropStmt) {
-    if statement.removeType != pg_sys::ObjectType::OBJECT_TABLE || pg_sys::XactReadOnly {
-        return;
+    if matches!(statement.removeType, ObjectType::OBJECT_TABLE | ObjectType::OBJECT_VIEW) && !pg_sys::XactReadOnly {
+        let names = node::items::<pg_sys::List>(statement.objects).into_iter();
+        names.for_each(|name| (handlers().before_drop)(find(pg_sys::makeRangeVarFromNameList(name))));
     }
-    for name in node::items::<pg_sys::List>(statement.objects) {
-        let (name, missing_ok) = (pg_sys::makeRangeVarFromNameList(name), pg_sys::RVROption::RVR_MISSING_OK);
-        BEFORE_DROP.get()(pg_sys::RangeVarGetRelidExtended(name, 0, missing_ok, None, std::ptr::null_mut()).to_u32());
-    }
+}
+
+unsafe fn retypes_column(statement: *mut Node) -> bool {
+    node::cast::<pg_sys::AlterTableStmt>(statement, NodeTag::T_AlterTableStmt).is_some_and(|alter| {
+        let commands = node::each::<pg_sys::AlterTableCmd>(alter.cmds);
+        commands.iter().any(|command| command.subtype == pg_sys::AlterTableType::AT_AlterColumnType)
+    })
 }
 
 unsafe extern "C-unwind" fn utility(
@@ -36,20 +60,26 @@ unsafe extern "C-unwind" fn utility(
     destination: *mut pg_sys::DestReceiver,
     completion: *mut pg_sys::QueryCompletion,
 ) {
-    let statement = match node::tag((*statement).utilityStmt) {
-        NodeTag::T_CopyStmt => boundary(|| substitute::copy_as_query(statement)).unwrap_or(statement),
-        NodeTag::T_DropStmt => boundary(|| (before_drop(&*(*statement).utilityStmt.cast()), statement).1),
-        _ => statement,
-    };
     // Unguarded, so that other statements' errors pass through untouched. Nothing here needs dropping.
-    NEXT_HOOK.get().unwrap_or(super::ffi::standard_ProcessUtility)(
-        statement,
-        sql,
-        is_read_only,
-        context,
-        parameters,
-        environment,
-        destination,
-        completion,
-    );
+    let next = NEXT_HOOK.get().unwrap_or(super::ffi::standard_ProcessUtility);
+    let run = |statement| next(statement, sql, is_read_only, context, parameters, environment, destination, completion);
+    let command = (*statement).utilityStmt;
+    match node::tag(command) {
+        NodeTag::T_CopyStmt => run(boundary(|| substitute::copy_as_query(statement)).unwrap_or(statement)),
+        NodeTag::T_DropStmt => {
+            boundary(|| before_drop(&*command.cast()));
+            run(statement);
+        }
+        NodeTag::T_CreateTrigStmt => {
+            run(statement);
+            boundary(|| (handlers().after_new_trigger)(find((*command.cast::<pg_sys::CreateTrigStmt>()).relation)));
+        }
+        NodeTag::T_AlterTableStmt if boundary(|| retypes_column(command)) => boundary(|| {
+            let reword = (handlers().before_retype)();
+            if let Err(error) = catch(|| pg_sys::ffi::pg_guard_ffi_boundary(|| run(statement))) {
+                reword(error).raise();
+            }
+        }),
+        _ => run(statement),
+    }
 }

@@ -1,64 +1,85 @@
-//! What an expression's value depends on, besides its arguments.
+//! What a function's value depends on, besides its arguments. One that is not known is not trusted.
 
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use super::{is_builtin, node, text};
+use crate::dvm::sql::joined;
 use pgrx::pg_sys::{self, Node, NodeTag, Oid};
+use std::collections::HashMap;
+use std::sync::LazyLock;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// `stable_functions.txt` says what each of these means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dependence {
-    /// At most on settings that a refresh restores, such as TimeZone.
+    /// It is immutable, or depends only on settings that a refresh restores.
     Nothing,
-    Clock(String),
-    /// On something that is not captured: tables, the role, or chance.
-    Unseen(String),
+    Prints,
+    PrintsJson,
+    Parses,
+    Labels,
+    TextSearch,
+    Clock,
+    Today,
+    Unseen,
 }
 
-const CLOCKS: [&str; 4] = ["now", "transaction_timestamp", "statement_timestamp", "clock_timestamp"];
+/// By name and argument types.
+static LISTED: LazyLock<HashMap<&str, Dependence>> = LazyLock::new(|| {
+    let (mut listed, mut dependence) = (HashMap::new(), Dependence::Unseen);
+    let lines = include_str!("stable_functions.txt").lines().filter(|line| !line.starts_with('#'));
+    for word in lines.flat_map(str::split_whitespace) {
+        match word {
+            "[settings]" => dependence = Dependence::Nothing,
+            "[prints]" => dependence = Dependence::Prints,
+            "[prints_json]" => dependence = Dependence::PrintsJson,
+            "[parses]" => dependence = Dependence::Parses,
+            "[labels]" => dependence = Dependence::Labels,
+            "[text_search]" => dependence = Dependence::TextSearch,
+            "[clock]" => dependence = Dependence::Clock,
+            "[today]" => dependence = Dependence::Today,
+            heading if heading.starts_with('[') => dependence = Dependence::Unseen,
+            signature => _ = listed.insert(signature, dependence),
+        }
+    }
+    listed
+});
 
-/// Built-in STABLE functions whose names start so depend only on settings and their arguments.
-const SETTLED: [&str; 37] = [
-    "age",
-    "anytextcat",
-    "array_in",
-    "array_out",
-    "array_to_",
-    "cash_",
-    "concat",
-    "convert",
-    "date",
-    "domain_in",
-    "enum_",
-    "extract",
-    "generate_series",
-    "in_range",
-    "interval",
-    "json",
-    "length",
-    "make_timestamptz",
-    "money",
-    "multirange_",
-    "numeric",
-    "overlaps",
-    "phraseto_",
-    "plainto_",
-    "quote_",
-    "range_",
-    "record_",
-    "row_to_json",
-    "textanycat",
-    "time",
-    "to_char",
-    "to_date",
-    "to_json",
-    "to_number",
-    "to_t",
-    "ts_",
-    "websearch_",
-];
+pub fn name(function: Oid) -> String {
+    // SAFETY: a lookup in the catalog cache, which gives null or a NUL-terminated name.
+    unsafe { text::string(pg_sys::get_func_name(function)) }
+}
 
-/// These read values from text, which for a date or time may be `now` or `today`.
-const PARSERS: [&str; 3] = ["_in", "_record", "_recordset"];
+/// As in `date_trunc(text,timestamptz)`.
+fn signature(function: Oid) -> String {
+    let (mut types, mut count) = (std::ptr::null_mut(), 0);
+    // SAFETY: the server gives that many types, and each one's row is read before it is released.
+    unsafe {
+        pg_sys::get_func_signature(function, &raw mut types, &raw mut count);
+        let type_name = |position| {
+            let row = pg_sys::typeidType(*types.add(position));
+            let name = text::string(pg_sys::typeTypeName(row));
+            pg_sys::ReleaseSysCache(row);
+            name
+        };
+        format!("{}({})", name(function), joined((0..count as usize).map(type_name), ","))
+    }
+}
+
+pub fn of(function: Oid) -> Dependence {
+    // SAFETY: a lookup in the catalog cache.
+    match unsafe { pg_sys::func_volatile(function) } as u8 {
+        pg_sys::PROVOLATILE_IMMUTABLE => Dependence::Nothing,
+        _ if is_builtin(function) => LISTED.get(&*signature(function)).copied().unwrap_or(Dependence::Unseen),
+        _ => Dependence::Unseen,
+    }
+}
+
+/// The function, for a message about why it is not trusted.
+pub fn describe(function: Oid) -> String {
+    // SAFETY: a lookup in the catalog cache.
+    let is_stable = unsafe { pg_sys::func_volatile(function) } as u8 == pg_sys::PROVOLATILE_STABLE;
+    format!("the {} function {}()", if is_stable { "stable" } else { "volatile" }, name(function))
+}
 
 /// The functions that the node itself calls.
 pub unsafe fn functions(node: *mut Node) -> Vec<Oid> {
@@ -71,92 +92,19 @@ pub unsafe fn functions(node: *mut Node) -> Vec<Oid> {
     found
 }
 
-/// The type, and the types that its values hold.
-pub unsafe fn contained_types(ty: Oid) -> Vec<Oid> {
-    let (mut found, mut waiting) = (Vec::new(), vec![ty]);
-    while let Some(ty) = waiting.pop() {
-        if ty == pg_sys::InvalidOid || found.contains(&ty) {
-            continue;
-        }
-        found.push(ty);
-        waiting.extend([
-            pg_sys::getBaseType(ty),
-            pg_sys::get_element_type(ty),
-            pg_sys::get_range_subtype(ty),
-            pg_sys::get_multirange_range(ty),
-        ]);
-        if pg_sys::get_typtype(ty) as u8 == pg_sys::TYPTYPE_COMPOSITE {
-            let desc = pgrx::PgTupleDesc::from_pg_unchecked(pg_sys::lookup_rowtype_tupdesc_copy(ty, -1));
-            waiting.extend(desc.iter().map(|attribute| attribute.atttypid));
-        }
-    }
-    found
-}
-
-/// Of the node itself, not of those below it.
-pub unsafe fn dependence(node: *mut Node) -> Dependence {
-    if let Some(value) = node::cast::<pg_sys::SQLValueFunction>(node, NodeTag::T_SQLValueFunction) {
-        let name = text::string(pg_sys::deparse_expression(node, std::ptr::null_mut(), false, false));
-        return if value.type_ == pg_sys::NAMEOID { Dependence::Unseen(name) } else { Dependence::Clock(name) };
-    }
-    let mut all = functions(node).into_iter().map(|function| of_function(function, node));
-    all.find(|dependence| *dependence != Dependence::Nothing).unwrap_or(Dependence::Nothing)
-}
-
-unsafe fn of_function(function: Oid, node: *mut Node) -> Dependence {
-    use pg_sys::{DATEOID, TIMEOID, TIMESTAMPOID, TIMESTAMPTZOID, TIMETZOID};
-    let volatility = pg_sys::func_volatile(function) as u8;
-    if volatility == pg_sys::PROVOLATILE_IMMUTABLE {
-        return Dependence::Nothing;
-    }
-    let name = text::string(pg_sys::get_func_name(function));
-    let is_stable = volatility == pg_sys::PROVOLATILE_STABLE;
-    let unseen = Dependence::Unseen(format!("the {} function {name}()", if is_stable { "stable" } else { "volatile" }));
-    if !is_builtin(function) {
-        return unseen;
-    }
-    if CLOCKS.contains(&name.as_str())
-        || name == "age" && pg_sys::get_func_nargs(function) == 1 && pg_sys::exprType(node) == pg_sys::INTERVALOID
-    {
-        return Dependence::Clock(format!("{name}()"));
-    }
-    let is_settled = name == "format" || name != "timeofday" && SETTLED.iter().any(|prefix| name.starts_with(prefix));
-    let arguments: Vec<_> = argument_types(node).into_iter().flat_map(|ty| contained_types(ty)).collect();
-    // The text of a regclass or its kin comes from the catalogs.
-    let names_objects = |ty: &Oid| {
-        is_builtin(*ty) && *ty != pg_sys::REGCONFIGOID && text::string(pg_sys::format_type_be(*ty)).starts_with("reg")
-    };
-    if !is_stable
-        || !is_settled
-        || arguments.iter().any(names_objects)
-        || name == "age" && arguments == [pg_sys::XIDOID]
-    {
-        return unseen;
-    }
-    let result = contained_types(pg_sys::exprType(node));
-    let gives_time = result.iter().any(|ty| [DATEOID, TIMEOID, TIMETZOID, TIMESTAMPOID, TIMESTAMPTZOID].contains(ty));
-    let takes_zone_of_today = result == [TIMETZOID] && !arguments.contains(&TIMESTAMPTZOID);
-    match gives_time && PARSERS.iter().any(|suffix| name.ends_with(suffix)) || takes_zone_of_today {
-        true => Dependence::Unseen(format!(
-            "a conversion to {} that can read the clock",
-            text::string(pg_sys::format_type_be(result[0]))
-        )),
-        false => Dependence::Nothing,
+/// The node as SQL, if it reads the clock by itself.
+pub unsafe fn clock(node: *mut Node) -> Option<String> {
+    match node::cast::<pg_sys::SQLValueFunction>(node, NodeTag::T_SQLValueFunction) {
+        Some(value) => (value.type_ != pg_sys::NAMEOID).then(|| keyword(value)),
+        None => functions(node).into_iter().find(|own| of(*own) == Dependence::Clock).map(|own| name(own) + "()"),
     }
 }
 
-pub unsafe fn argument_types(node: *mut Node) -> Vec<Oid> {
-    let arguments = match node::tag(node) {
-        NodeTag::T_FuncExpr => node::items((*node.cast::<pg_sys::FuncExpr>()).args),
-        NodeTag::T_OpExpr => node::items((*node.cast::<pg_sys::OpExpr>()).args),
-        NodeTag::T_WindowFunc => node::items((*node.cast::<pg_sys::WindowFunc>()).args),
-        NodeTag::T_CoerceViaIO => vec![(*node.cast::<pg_sys::CoerceViaIO>()).arg.cast()],
-        NodeTag::T_Aggref => return node::oids((*node.cast::<pg_sys::Aggref>()).aggargtypes),
-        _ => Vec::new(),
-    };
-    arguments.into_iter().map(|argument: *mut Node| pg_sys::exprType(argument)).collect()
+/// Such as `CURRENT_DATE` or `SESSION_USER`.
+pub unsafe fn keyword(value: &mut pg_sys::SQLValueFunction) -> String {
+    text::string(pg_sys::deparse_expression(std::ptr::from_mut(value).cast(), std::ptr::null_mut(), false, false))
 }
 
 pub unsafe fn reads_clock(root: *mut Node) -> bool {
-    node::any(root, |node, _| matches!(dependence(node), Dependence::Clock(_)))
+    node::any(root, |node, _| clock(node).is_some())
 }

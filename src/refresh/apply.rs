@@ -1,7 +1,8 @@
-//! Turns a delta into inserts, updates and deletes of a table.
+//! Turns a delta into deletes, updates and inserts of a table, in that order. So whoever keeps a
+//! copy of the table, under any key, never has two rows of one key at once.
 //!
-//! A deletion and an insertion under the same key become an update. Of a row that has copies,
-//! exactly as many go as its weight says.
+//! The only deletion and the only insertion under one key become an update. Of a row that has
+//! copies, exactly as many go as its weight says.
 
 use super::locate::Finder;
 use super::rows::{Item, Rows};
@@ -9,6 +10,8 @@ use crate::batch::{Image, Value, Values};
 use crate::catalog::Counts;
 use crate::error::Error;
 use crate::pg::{Address, Writer};
+use smallvec::{SmallVec, smallvec};
+use std::collections::HashMap;
 
 pub trait Sink {
     /// Inserts, updates or deletes.
@@ -26,23 +29,107 @@ impl Sink for Writer<'_> {
     }
 }
 
-/// Which of the writes to make.
+/// Which deletions and insertions become updates.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pass {
-    All,
-    /// With `Insertions`, the same as `All` but with no updates.
-    Deletions,
-    Insertions,
+pub enum Pairing {
+    ByKey,
+    Never,
+}
+
+/// For each item of a place, the position of the other half of its update.
+type Partners = SmallVec<[Option<usize>; 2]>;
+
+fn are_halves(a: &Item, b: &Item) -> bool {
+    matches!((a.weight, b.weight), (-1, 1) | (1, -1))
+}
+
+#[inline]
+fn partners(items: &[Item], pairing: Pairing, key: &[usize]) -> Partners {
+    let mut partners = smallvec![None; items.len()];
+    match items {
+        _ if pairing == Pairing::Never => {}
+        [_] => {}
+        [a, b] if are_halves(a, b) => partners = smallvec![Some(1), Some(0)],
+        // The key repeats, or two keys share a place.
+        _ => {
+            let mut by_key = HashMap::<_, Vec<_>>::new();
+            for (position, item) in items.iter().enumerate() {
+                let row: Values = item.values().collect();
+                let image = Image::of(key.iter().map(|column| &row[*column]));
+                by_key.entry(image).or_default().push(position);
+            }
+            for positions in by_key.into_values() {
+                if let [a, b] = positions[..]
+                    && are_halves(&items[a], &items[b])
+                {
+                    (partners[a], partners[b]) = (Some(b), Some(a));
+                }
+            }
+        }
+    }
+    partners
 }
 
 /// `rows` have been placed by the finder's locator.
-pub fn apply(rows: &Rows, pass: Pass, finder: &mut Finder, sink: &mut dyn Sink, counts: &mut Counts) {
-    let (mut image, mut unmatched) = (Vec::new(), Vec::new());
-    rows.places(|items| {
-        let added = items.iter().filter(|item| item.weight > 0 && pass != Pass::Deletions);
-        let mut added = added.flat_map(|item| (0..item.weight).map(|_| item.values().collect::<Values>()));
+pub fn apply(rows: &Rows, pairing: Pairing, finder: &mut Finder, sink: &mut dyn Sink) -> Counts {
+    let (key, mut counts) = (finder.key(), Counts::default());
+    let (mut has_updates, mut has_insertions) = (false, !rows.may_delete);
+    let mut remover = Remover { finder, image: Vec::new(), unmatched: Vec::new() };
+    if rows.may_delete {
+        rows.places(|items| {
+            let partners = partners(items, pairing, key);
+            has_updates |= partners.iter().any(Option::is_some);
+            has_insertions |= items.iter().zip(&partners).any(|(item, partner)| item.weight > 0 && partner.is_none());
+            remover.find(items, &|position| partners[position].is_none(), |_, old| {
+                counts.deleted += 1;
+                sink.write(Some(old), None);
+            });
+        });
+    }
+    if has_updates {
+        rows.places(|items| {
+            let partners = partners(items, pairing, key);
+            remover.find(items, &|position| partners[position].is_some(), |position, old| {
+                counts.updated += 1;
+                let new = partners[position].map(|partner| items[partner].values().collect::<Values>());
+                sink.write(Some(old), new.as_deref());
+            });
+        });
+    }
+    if has_insertions {
+        rows.places(|items| {
+            let partners = partners(items, if has_updates { pairing } else { Pairing::Never }, key);
+            for (item, _) in items.iter().zip(partners).filter(|(item, partner)| item.weight > 0 && partner.is_none()) {
+                counts.inserted += item.weight as u64;
+                let row: Values = item.values().collect();
+                (0..item.weight).for_each(|_| sink.write(None, Some(&row)));
+            }
+        });
+    }
+    counts
+}
+
+/// Finds the stored rows that deletions stand for.
+struct Remover<'f, 'a> {
+    finder: &'f mut Finder<'a>,
+    image: Vec<u8>,
+    /// How many copies of each item of the place are yet to be found.
+    unmatched: Vec<i64>,
+}
+
+impl Remover<'_, '_> {
+    /// Gives `found` each row of the wanted deletions of one place, with the position of its item.
+    #[inline]
+    fn find(
+        &mut self,
+        items: &[Item],
+        is_wanted: &dyn Fn(usize) -> bool,
+        mut found: impl FnMut(usize, (Address, &[Value])),
+    ) {
+        let Self { finder, image, unmatched } = self;
         unmatched.clear();
-        unmatched.extend(items.iter().map(|item| if pass == Pass::Insertions { 0 } else { (-item.weight).max(0) }));
+        unmatched
+            .extend(items.iter().enumerate().map(|(n, item)| if is_wanted(n) { (-item.weight).max(0) } else { 0 }));
         let mut left: i64 = unmatched.iter().sum();
         for (position, item) in items.iter().enumerate() {
             if unmatched[position] == 0 {
@@ -51,16 +138,12 @@ pub fn apply(rows: &Rows, pass: Pass, finder: &mut Finder, sink: &mut dyn Sink, 
             finder.visit(&item.values().collect::<Values>(), item.place, |tuple| {
                 let old: Values = tuple.values().collect();
                 image.clear();
-                old.iter().for_each(|value| Image::append(&mut image, value));
-                if let Some(found) = items
-                    .binary_search_by(|own: &Item| own.image.cmp(&image))
-                    .ok()
-                    .filter(|found| unmatched[*found] > 0)
+                old.iter().for_each(|value| Image::append(image, value));
+                if let Some(own) =
+                    items.binary_search_by(|own| own.image.cmp(image)).ok().filter(|own| unmatched[*own] > 0)
                 {
-                    let new = added.next();
-                    counts.count(true, new.is_some());
-                    sink.write(Some((tuple.address(), &old)), new.as_deref());
-                    (unmatched[found], left) = (unmatched[found] - 1, left - 1);
+                    found(own, (tuple.address(), &old));
+                    (unmatched[own], left) = (unmatched[own] - 1, left - 1);
                 }
                 left > 0
             });
@@ -68,9 +151,5 @@ pub fn apply(rows: &Rows, pass: Pass, finder: &mut Finder, sink: &mut dyn Sink, 
                 Error::damaged("a stored result").detail("A row that should be deleted is not there.").raise();
             }
         }
-        for row in added {
-            counts.count(false, true);
-            sink.write(None, Some(&row));
-        }
-    });
+    }
 }

@@ -1,54 +1,27 @@
 //! Compiles a definition into a plan. Each backend keeps the plan until something that it was made
 //! from changes: the definition, a table, its statistics, a function, or anyone's rights.
 
+use super::blame::{blaming, warn_of_bug};
 use super::engine::Statements;
 use super::storage::{self, Storage};
+use super::{result_index, settings};
 use crate::batch::codec::Field;
 use crate::capture::triggers::Sources;
-use crate::catalog::{self, Build, Definition, Mode};
+use crate::catalog::{self, Build, Definition, Dependencies, Mode};
 use crate::dvm::expr::Type;
 use crate::dvm::plan::{Locator, Plan};
 use crate::dvm::tree::{Afresh, NodeId, Op};
 use crate::error::{Error, OrRaise, SqlState};
 use crate::pg::lock::{self, Lock};
+use crate::pg::relation::{self, Privilege};
 use crate::pg::survey::{self, Obstacle, Survey};
-use crate::pg::{self, Local, Oid, Relation, hooks, lower, relation, session, spi};
+use crate::pg::{self, Local, Oid, Relation, hooks, lower, session, text_search, view};
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 /// Of state tables and of what is stored in them. A change makes every stream table recompute.
-const STATE_VERSION: u32 = 1;
-
-/// The creator's values of these are kept, and a refresh runs under them.
-pub const KEPT_SETTINGS: [&str; 11] = [
-    "TimeZone",
-    "DateStyle",
-    "IntervalStyle",
-    "extra_float_digits",
-    "bytea_output",
-    "xmlbinary",
-    "lc_monetary",
-    "lc_numeric",
-    "lc_time",
-    "timezone_abbreviations",
-    "default_text_search_config",
-];
-
-/// The SQL that we print means what it should under these.
-const FIXED_SETTINGS: [(&str, &str); 7] = [
-    ("standard_conforming_strings", "on"),
-    ("array_nulls", "on"),
-    ("transform_null_equals", "off"),
-    ("quote_all_identifiers", "off"),
-    ("xmloption", "content"),
-    ("row_security", "on"),
-    ("jit", "off"),
-];
-
-/// Constants that are printed under these are read back exactly under any.
-const PRINT_SETTINGS: [(&str, &str); 3] =
-    [("DateStyle", "ISO"), ("IntervalStyle", "iso_8601"), ("extra_float_digits", "3")];
+const STATE_VERSION: u32 = 2;
 
 pub struct Compiled {
     pub definition: Definition,
@@ -63,10 +36,14 @@ pub struct Compiled {
     pub scans: BTreeMap<NodeId, Vec<Field>>,
     /// A source that may not be captured, since no one involved has TRIGGER on it.
     pub uncapturable: Option<Oid>,
+    /// The owner itself has TRIGGER on every source, and so could fail their writers anyway.
+    pub owner_may_trigger: bool,
+    /// A policy that applies to the owner, and whose outcome is up to the session.
+    pub session_policy: Option<String>,
     /// Every relation that is read.
     pub relations: BTreeSet<Oid>,
-    /// Those, the stream table, and the functions and types that users have defined.
-    pub objects: BTreeSet<Oid>,
+    /// Those, the stream table, and all else that its rows depend on.
+    pub objects: Dependencies,
     /// How a change is reported of each user-defined type that the generated SQL may name.
     type_keys: BTreeSet<Oid>,
     /// The stream tables that it reads.
@@ -86,19 +63,11 @@ fn cached(id: i64) -> Option<Rc<Compiled>> {
             Some(changed) => cache.retain(|_, compiled| {
                 !changed
                     .iter()
-                    .any(|relation| compiled.objects.contains(relation) || compiled.type_keys.contains(relation))
+                    .any(|relation| compiled.objects.contains_key(relation) || compiled.type_keys.contains(relation))
             }),
             None => cache.clear(),
         }
         cache.get(&id).cloned()
-    })
-}
-
-/// Runs `work` as the stream table's owner, under its creator's settings.
-pub fn as_owner<T>(definition: &Definition, owner: Oid, work: impl FnOnce() -> T) -> T {
-    let kept = definition.settings.iter().filter(|(name, _)| KEPT_SETTINGS.contains(&name.as_str()));
-    session::as_role(owner, || {
-        session::with_settings(kept.map(|(name, value)| (&**name, &**value)).chain(FIXED_SETTINGS), work)
     })
 }
 
@@ -133,7 +102,7 @@ impl Compiled {
     pub fn current(id: i64, lock: Lock) -> Rc<Self> {
         cached(id).unwrap_or_else(|| {
             lock::relation(Definition::get(id).result, lock);
-            let compiled = Rc::new(pg::with_scratch_memory(|| Self::new(Definition::get(id))));
+            let compiled = Rc::new(Self::uncached(id));
             CACHE.with(|cache| cache.insert(id, compiled.clone()));
             compiled
         })
@@ -144,35 +113,29 @@ impl Compiled {
         cached(self.definition.id).is_some_and(|known| Rc::ptr_eq(&known, self))
     }
 
-    fn new(definition: Definition) -> Self {
+    /// Compiles it anew, and keeps nothing. The caller has locked the stream table.
+    pub fn uncached(id: i64) -> Self {
         catalog::check_version().or_raise();
+        let definition = Definition::get(id);
         let owner = Relation::open(definition.result, Lock::AccessShare).owner();
-        if !relation::allows(definition.view, owner, relation::Privilege::Select) {
-            storage::share(definition.view, Some(owner));
-        }
-        as_owner(&definition.clone(), owner, || {
-            survey::survey(definition.view, owner, |mut survey, query| {
-                // Refreshes read the log and state, which bypass rights, so have the server check them.
-                spi::check_rights(&format!("SELECT * FROM {}", relation::name(definition.view)));
-                let uncapturable =
-                    survey.sources.iter().find(|(_, source)| !source.may_capture).map(|((oid, _), _)| *oid);
-                if let (Some(oid), Mode::Auto | Mode::Full) = (uncapturable, definition.mode) {
-                    survey.obstacles.insert(Obstacle::Unseen(format!(
-                        "{}, on which the owner has no TRIGGER privilege",
-                        relation::name(oid)
-                    )));
-                    survey.sources.retain(|_, source| source.may_capture);
-                }
-                let lowered = survey
+        let compile = || settings::as_owner(&definition, owner, || Self::new(definition.clone(), owner));
+        blaming(&definition, || pg::with_scratch_memory(compile))
+    }
+
+    fn new(definition: Definition, owner: Oid) -> Self {
+        let text_search = definition.settings.get(text_search::SETTING).cloned().unwrap_or_default();
+        survey::survey(definition.view, owner, &text_search, |mut survey, query| {
+            // Refreshes read the log and state, which bypass rights, so have the server check them.
+            view::check_rights(definition.view);
+            let uncapturable = survey.sources.iter().find(|(_, source)| !source.may_capture).map(|((oid, _), _)| *oid);
+            if let Some(name) = uncapturable.map(relation::name) {
+                survey
                     .obstacles
-                    .first()
-                    .cloned()
-                    .map_or_else(|| session::with_settings(PRINT_SETTINGS, || lower::lower(query)), Err);
-                let plan = lowered.and_then(|(tree, root, columns)| {
-                    Plan::new(tree, root, columns, &storage::prefix(definition.id)).map_err(Obstacle::NoRule)
-                });
-                Self::assemble(definition, owner, plan, survey, uncapturable)
-            })
+                    .insert(Obstacle::Unseen(format!("{name}, on which the owner has no TRIGGER privilege")));
+                survey.sources.retain(|_, source| source.may_capture);
+            }
+            let plan = survey.obstacles.first().cloned().map_or_else(|| plan(&definition, query), Err);
+            Self::assemble(definition, owner, plan, survey, uncapturable)
         })
     }
 
@@ -184,7 +147,8 @@ impl Compiled {
         uncapturable: Option<Oid>,
     ) -> Self {
         let types = check_columns(&definition);
-        let locator = plan.as_ref().map_or_else(|_| Locator::hash(0..types.len()), |plan| plan.locator.clone());
+        let key = result_index::key(&Relation::open(definition.result, Lock::AccessShare), plan.as_ref().ok());
+        let locator = key.clone().map_or_else(|| Locator::hash(0..types.len()), |key| Locator::best(&types, key));
         if definition.mode == Mode::Full && plan.is_ok() {
             plan = Err(Obstacle::NoRule("refresh mode FULL".into()));
         }
@@ -201,17 +165,24 @@ impl Compiled {
                 || survey.obstacles.iter().any(|obstacle| !matches!(obstacle, Obstacle::NoRule(_))),
             unlogged: survey.relations.iter().chain([&definition.result]).any(is_unlogged),
             window_strategy: plan.as_ref().map_or("[]".into(), |plan| plan.window_strategy().to_string()),
+            under_policy: survey.obstacles.iter().any(|obstacle| matches!(obstacle, Obstacle::Policy(_))),
+            key,
         };
+        let mut objects: Dependencies =
+            survey.relations.iter().chain([&definition.result]).map(|oid| (*oid, 0)).collect();
+        objects.extend(survey.objects.iter().map(|(oid, definition)| (*oid, digest(&[definition]))));
         Self {
             owner,
             plan,
             types,
             locator,
+            owner_may_trigger: sources.keys().all(|(oid, _)| relation::allows(*oid, owner, Privilege::Trigger)),
+            session_policy: survey.session_policy,
             sources,
             scans,
             uncapturable,
-            type_keys: survey.objects.iter().copied().map(hooks::type_key).collect(),
-            objects: survey.relations.iter().chain(&survey.objects).chain([&definition.result]).copied().collect(),
+            type_keys: survey.objects.keys().copied().map(hooks::type_key).collect(),
+            objects,
             upstream: survey.relations.iter().filter_map(|oid| Some(Definition::of_result(*oid)?.id)).collect(),
             relations: survey.relations,
             build,
@@ -223,7 +194,7 @@ impl Compiled {
     }
 
     pub fn as_owner<T>(&self, work: impl FnOnce() -> T) -> T {
-        as_owner(&self.definition, self.owner, work)
+        settings::as_owner(&self.definition, self.owner, work)
     }
 
     /// Only after `storage::prepare`.
@@ -253,6 +224,20 @@ impl Compiled {
             Obstacle::NoRule(what) => format!("there is no delta rule for {what}"),
         })
     }
+}
+
+fn plan(definition: &Definition, query: survey::Expanded) -> Result<Plan, Obstacle> {
+    let key_of = |table| Build::find(Definition::of_result(table)?.id)?.key;
+    // Every part is folded and printed here, even one that the query itself would never reach.
+    let lowered = pg::subtransaction(|| session::with_settings(settings::PRINTING, || lower::lower(query, key_of)));
+    let (tree, root, columns) = lowered.unwrap_or_else(|error| {
+        if !error.state.may_be_avoidable() {
+            error.raise();
+        }
+        warn_of_bug(&error, definition);
+        Err(Obstacle::NoRule(format!("a part of it that fails by itself ({error})")))
+    })?;
+    Plan::new(tree, root, columns, &storage::prefix(definition.id)).map_err(Obstacle::NoRule)
 }
 
 fn scans(plan: &Plan) -> (Sources, BTreeMap<NodeId, Vec<Field>>) {
@@ -285,6 +270,10 @@ fn fingerprint(signature: &[u8], plan: Option<&Plan>) -> i64 {
     });
     let layout = postcard::to_stdvec(&(STATE_VERSION, pg::MAJOR_VERSION, plan.is_some(), stages.collect::<Vec<_>>()))
         .expect("writing to memory succeeds");
-    let bytes = pg::builtins().bytes;
-    pg::KeyHasher::new([&*bytes, &*bytes]).hash(&[signature.into(), layout.into()])
+    digest(&[signature, &layout])
+}
+
+fn digest(parts: &[&[u8]]) -> i64 {
+    let (bytes, values) = (pg::builtins().bytes, Vec::from_iter(parts.iter().map(|part| (*part).into())));
+    pg::KeyHasher::new(parts.iter().map(|_| &*bytes)).hash(&values)
 }

@@ -246,6 +246,10 @@ impl operators::Server for Server {
         pg::in_range(test, key)
     }
 
+    fn evenness(&self, test: &RangeTest, key: &Type, subtract: bool) -> Option<operators::Evenness> {
+        pg::shifts_evenly(key, &test.offset, subtract)
+    }
+
     fn check_for_interrupts(&self) {
         pg::check_for_interrupts();
     }

@@ -8,6 +8,7 @@ use super::apply::Sink;
 use super::locate::Finder;
 use super::rows::{Item, Place, Rows, Sorter};
 use super::run::Run;
+use super::storage::StateTable;
 use crate::batch::{Batch, BatchBuilder, Row, Value, Values, pick};
 use crate::dvm::delta::Delta;
 use crate::dvm::expr::Column;
@@ -211,8 +212,8 @@ impl<'a> Run<'a> {
         let (stage, keys, server) = (&self.plan.stages[&id], &self.aggregate(id).keys, self.engine.server());
         let order: Vec<_> = keys.iter().map(|key| pg::comparator(&key.ty)).collect();
         let shown: Vec<_> = self.plan.tree[id].columns.iter().map(|column| stage.position(column)).collect();
-        let (table, state) = (self.open_state(id), stage.columns.len() + 1);
-        let mut finder = Finder::new(&table, self.compiled.storage().states[&id].index, &stage.locator, self.snapshot);
+        let (StateTable { table, index, .. }, state) = (self.open_state(id), stage.columns.len() + 1);
+        let mut finder = Finder::new(&table, index, &stage.locator, self.snapshot);
         let mut writer = Writer::new(&table, self.snapshot);
         let mut folded = Folded { output, exhausted: Sorter::new(), groups: 0 };
         let mut encoded = Vec::new();

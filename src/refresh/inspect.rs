@@ -4,7 +4,6 @@ use super::compile::Compiled;
 use super::engine::Engine;
 use super::result::Change;
 use super::rows::{Item, Sorter};
-use super::single::whole_query;
 use crate::batch::Value;
 use crate::catalog::{Build, Frontier};
 use crate::dvm::expr::{Family, Type};
@@ -32,7 +31,7 @@ pub fn explain(id: i64) -> serde_json::Value {
                 .raise()
         }
         Err(_) => {
-            let (rows, _) = whole_query(&compiled.definition).estimate(&[]);
+            let rows = pg::view::estimate(compiled.definition.view);
             let last = measurements.get(&0).cloned().unwrap_or_default();
             let operator = json!({
                 "id": 0, "type": "Query", "strategy": "recompute", "reason": compiled.why_recomputed(), "inputs": [],
@@ -48,7 +47,7 @@ pub fn explain(id: i64) -> serde_json::Value {
 pub fn verify(id: i64) -> i64 {
     let count = |compiled: &Compiled, snapshot: &Snapshot| {
         compiled.as_owner(|| {
-            let different = Change::to(compiled, &whole_query(&compiled.definition), snapshot).sorted().rows;
+            let different = Change::to_query(compiled, snapshot).sorted().rows;
             // What is left may differ only as a reordered sum would, or as 1.0 does from 1.00.
             let exact: Vec<_> =
                 (0..compiled.types.len()).filter(|position| tolerance(&compiled.types[*position]).is_none()).collect();

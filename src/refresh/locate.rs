@@ -60,6 +60,11 @@ impl<'a> Finder<'a> {
         }
     }
 
+    /// The positions of the columns that it goes by.
+    pub fn key(&self) -> &'a [usize] {
+        self.locator.positions()
+    }
+
     /// Visits the stored rows that may have the key of `row`, until `visit` returns `false`.
     #[inline]
     pub fn visit(&mut self, row: &[Value], place: Place, mut visit: impl FnMut(Tuple) -> bool) {

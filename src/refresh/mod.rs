@@ -5,6 +5,8 @@
 //! state and frontiers commit together, so a crash or a cancel loses nothing.
 
 mod apply;
+pub mod audit;
+mod blame;
 pub mod compile;
 mod engine;
 pub mod fan_out;
@@ -14,10 +16,13 @@ pub mod inspect;
 mod locate;
 mod ordered;
 mod pending;
+pub mod restore;
 pub mod result;
 mod result_groups;
+pub mod result_index;
 mod rows;
 mod run;
+pub mod settings;
 mod single;
 mod slice;
 pub mod storage;
@@ -30,11 +35,12 @@ pub use pending::{Backlog, backlog};
 use crate::capture;
 use crate::catalog::{Build, Definition, Frontier, Reader};
 use crate::dvm::sql::{joined, list};
-use crate::error::{Error, SqlState};
+use crate::error::{Error, OrRaise, SqlState};
 use crate::graph;
 use crate::pg::lock::Lock;
-use crate::pg::{self, Relation, Snapshot, Timestamp, session, spi, transaction};
+use crate::pg::{self, Relation, Snapshot, Timestamp, spi, transaction};
 use crate::schedule::Schedule;
+use blame::blaming;
 use compile::Compiled;
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -124,14 +130,14 @@ pub enum Scheduled {
 /// Refreshes the stream tables, which come after those that they read, under one snapshot. With
 /// nothing pending, it uses no transaction id and writes nothing.
 pub fn scheduled(ids: &[i64], queue_wait: Duration) -> Scheduled {
-    for &id in ids.iter().filter(|id| Build::find(**id).is_none()) {
-        let has_guard = storage::has_guard(&Relation::open(Definition::get(id).result, Lock::AccessShare));
-        if !has_guard || !storage::is_restored(&Compiled::get(id, Lock::AccessShare)) {
-            return Scheduled::Restoring;
-        }
+    if ids.iter().any(|&id| Build::find(id).is_none() && !restore::is_complete(&Definition::get(id))) {
+        return Scheduled::Restoring;
     }
     ids.iter().for_each(|id| drop(Compiled::get(*id, Lock::RowExclusive)));
-    together(ids, Trigger::Schedule, queue_wait, |_, _| Scheduled::Done)
+    together(ids, Trigger::Schedule, queue_wait, |_, _| ());
+    // The commit would do this too, but its errors would no longer tell whose they are.
+    immediate::apply();
+    Scheduled::Done
 }
 
 /// The caller has got each one's `Compiled`, and so holds the locks on tables.
@@ -154,13 +160,12 @@ fn together<T>(
     snapshot.activate(|| {
         pg::substitute::suspended(|| {
             for (position, compiled) in all.iter().enumerate() {
-                let name = compiled.definition.name();
                 let refresh = || {
                     pg::with_scratch_memory(|| {
                         single::refresh(compiled, &request, position + 1 == all.len(), &snapshot)
                     })
                 };
-                blaming(&name, compiled.owner, trigger, refresh);
+                blaming(&compiled.definition, refresh);
             }
             snapshot.advance();
             then(&all, &snapshot)
@@ -174,12 +179,19 @@ fn prepare(ids: &[i64], is_fixed: bool) -> (Vec<Rc<Compiled>>, Snapshot) {
     let mut heard = BTreeSet::new();
     loop {
         let all: Vec<_> = ids.iter().map(|id| Compiled::current(*id, Lock::RowExclusive)).collect();
-        for compiled in &all {
+        let prepare = |compiled: &Compiled| {
             check_no_writes_in_progress(compiled);
             if is_fixed {
                 check_snapshot(compiled);
             }
-            storage::prepare(compiled);
+            blaming(&compiled.definition, || {
+                immediate::check_fit(compiled).or_raise();
+                storage::prepare(compiled)
+            })
+        };
+        let is_read = |id| all.iter().any(|compiled| compiled.upstream.contains(id));
+        if all.iter().any(|compiled| prepare(compiled) && is_read(&compiled.definition.id)) {
+            continue;
         }
         let (snapshot, log) =
             (if is_fixed { Snapshot::of_statement() } else { Snapshot::latest() }, capture::Log::open());
@@ -190,31 +202,6 @@ fn prepare(ids: &[i64], is_fixed: bool) -> (Vec<Rc<Compiled>>, Snapshot) {
             return (all, snapshot);
         }
     }
-}
-
-/// Names the stream table in an error of `work`. The error can quote data, so anyone but the owner
-/// is given only its SQLSTATE.
-fn blaming(name: &str, owner: pg::Oid, trigger: Trigger, work: impl FnOnce()) {
-    let is_owner = trigger == Trigger::Schedule || session::acts_as(owner);
-    let Err(mut error) = pg::catch(work) else { return };
-    error.context = Some(context(name));
-    if !is_owner && error.state.may_be_avoidable() {
-        pg::log(error.clone());
-        error = Error::new(error.state, format!("could not maintain stream table {name}"))
-            .detail("The cause is shown only to its owner, and in the server's log.");
-    } else if trigger == Trigger::Commit {
-        error.message = format!("could not maintain stream table {name}: {}", error.message);
-    }
-    error.raise()
-}
-
-fn context(name: &str) -> String {
-    format!("refresh of stream table {name}")
-}
-
-/// Whether the error arose in the refresh of this stream table, of several that ran together.
-pub fn is_blamed(error: &Error, definition: &Definition) -> bool {
-    error.context == Some(context(&definition.name()))
 }
 
 /// Rows whose triggers have not fired are in the table but not yet in the log.
@@ -242,7 +229,7 @@ fn check_snapshot(compiled: &Compiled) {
     let rewritten =
         format!("SELECT FROM pg_class WHERE oid IN ({tables}) AND relfilenode NOT IN (0, pg_relation_filenode(oid))");
     if state(&snapshot) != state(&Snapshot::latest())
-        || !snapshot.activate(|| session::with_safe_path(|| spi::select_under_active_snapshot(&rewritten))).is_empty()
+        || !snapshot.activate(|| spi::select_under_active_snapshot(&rewritten)).is_empty()
     {
         let message = format!(
             "could not serialize access to {} due to a concurrent refresh or rewrite",

@@ -11,7 +11,7 @@ use crate::dvm::expr::SortKey;
 use crate::dvm::operators::window::{Entry, OrderedState, Seek, TIE_HASH, Window};
 use crate::dvm::operators::{Comparator, compare_nullable};
 use crate::dvm::plan::Stage;
-use crate::pg::{self, Direction, IndexScan, Key, Relation, Snapshot, Test, Writer};
+use crate::pg::{self, Direction, IndexScan, Key, Snapshot, Test, Writer};
 use std::cell::RefCell;
 use std::cmp::Ordering;
 
@@ -28,7 +28,6 @@ struct IndexKey {
 }
 
 pub struct StoredWindow<'a> {
-    table: &'a Relation,
     state: &'a StateTable,
     snapshot: &'a Snapshot,
     /// The sort keys, then the tie.
@@ -45,7 +44,6 @@ pub struct StoredWindow<'a> {
 
 impl<'a> StoredWindow<'a> {
     pub fn new(
-        table: &'a Relation,
         state: &'a StateTable,
         window: &Window,
         stage: &Stage,
@@ -66,13 +64,12 @@ impl<'a> StoredWindow<'a> {
             compare: pg::comparator(&stage.extras[1].1),
         };
         Self {
-            table,
             state,
             snapshot,
             keys: window.indexed_order().iter().map(key).chain([tie]).collect(),
             extras,
             idle: Default::default(),
-            writer: RefCell::new(Writer::new(table, snapshot)),
+            writer: RefCell::new(Writer::new(&state.table, snapshot)),
             shown: (shown, stage.present.as_ref().map(|column| stage.position(column))),
             output: RefCell::new(Sorter::new()),
         }
@@ -161,9 +158,9 @@ impl Iterator for Cursor<'_, '_> {
         let window = self.window;
         let index = if self.is_long { window.state.long_index } else { window.state.index }?;
         let idle = || window.idle[usize::from(self.is_long)].borrow_mut().pop();
-        let scan = self
-            .scan
-            .get_or_insert_with(|| idle().unwrap_or_else(|| IndexScan::new(window.table, index, window.snapshot)));
+        let scan = self.scan.get_or_insert_with(|| {
+            idle().unwrap_or_else(|| IndexScan::new(&window.state.table, index, window.snapshot))
+        });
         loop {
             if !self.is_on {
                 scan.seek(&self.rest.next()?);

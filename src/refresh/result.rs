@@ -3,14 +3,15 @@
 //! Rows are written directly. If users have put triggers or foreign keys on the table, they go
 //! through one MERGE instead, which fires those as any statement would.
 
-use super::apply::{Pass, Sink, apply};
+use super::apply::{Pairing, Sink, apply};
 use super::compile::Compiled;
 use super::engine::{TRUSTED, column_type};
 use super::locate::{Finder, Placer};
+use super::restore;
 use super::rows::{Rows, Sorter};
 use crate::batch::{Value, Values};
 use crate::capture::{self, Recorder};
-use crate::catalog::Counts;
+use crate::catalog::{Counts, Definition};
 use crate::dvm::plan::Plan;
 use crate::dvm::sql::{identifier, list};
 use crate::error::{Error, SqlState};
@@ -18,7 +19,7 @@ use crate::pg::lock::Lock;
 use crate::pg::session::{self, Progress};
 use crate::pg::spi::{self, Named, Statement};
 use crate::pg::trigger::{self, Firing};
-use crate::pg::{self, Address, Local, Oid, Relation, Snapshot, Transient, Writer, relation, text};
+use crate::pg::{self, Address, Local, Oid, Relation, Snapshot, Transient, Writer, text};
 
 pub const GUARD: &str = "pg_trickle_guard";
 
@@ -28,17 +29,25 @@ static MERGING: Local<(Oid, i32)> = Local::new((0, 0));
 /// The body of the guard trigger.
 pub fn guard(firing: &Firing) {
     let table = firing.relation();
-    // `pg_dump --table` carries the trigger to where the table is an ordinary one.
-    if MERGING.get() != (table, trigger::depth()) && crate::catalog::Definition::of_result(table).is_some() {
-        let error =
-            Error::new(SqlState::WRONG_OBJECT_TYPE, format!("cannot change stream table {}", relation::name(table)));
-        error.detail("Only a refresh may write to it.").hint("Change its sources instead.").raise();
+    if MERGING.get() == (table, trigger::depth()) {
+        return;
+    }
+    match Definition::of_result(table) {
+        // `pg_dump --table` carries the trigger to where the table is an ordinary one.
+        None => {}
+        Some(definition) if firing.is_insert() && restore::may_load(&definition) => restore::begin_load(&definition),
+        Some(definition) => {
+            Error::new(SqlState::WRONG_OBJECT_TYPE, format!("cannot change stream table {}", definition.name()))
+                .detail("Only a refresh may write to it.")
+                .hint("Change its sources instead.")
+                .raise()
+        }
     }
 }
 
-/// Deletes every row, before the columns change. Users' triggers do not fire.
-pub fn empty(definition: &crate::catalog::Definition) {
-    let (table, snapshot) = (Relation::open(definition.result, Lock::AccessExclusive), Snapshot::latest());
+/// Deletes every row. Users' triggers do not fire.
+pub fn empty(definition: &Definition, lock: Lock) {
+    let (table, snapshot) = (Relation::open(definition.result, lock), Snapshot::latest());
     let mut sink = Direct { writer: Writer::new(&table, &snapshot), readers: Recorder::new(table.oid()) };
     table.scan(&snapshot, |tuple| sink.write(Some((tuple.address(), &tuple.row())), None));
     snapshot.advance();
@@ -107,13 +116,18 @@ impl<'a> Change<'a> {
         self.rows.push_at(self.placer.place(row), row, weight);
     }
 
-    /// The change that would make the table equal to a query.
-    pub fn to(compiled: &'a Compiled, query: &Statement, snapshot: &Snapshot) -> Self {
+    /// The change that would make the table equal to its query, run as it was written.
+    pub fn to_query(compiled: &'a Compiled, snapshot: &Snapshot) -> Self {
+        Self::to(compiled, |visit| pg::view::run(compiled.definition.view, visit), snapshot)
+    }
+
+    /// The change that would leave the table with the rows that `query` visits.
+    pub fn to(compiled: &'a Compiled, query: impl FnOnce(&mut dyn FnMut(&[Value])), snapshot: &Snapshot) -> Self {
         let (mut change, progress, mut rows) = (Self::new(compiled), Progress::start(compiled.definition.result), 0);
         // An empty table takes a window's rows as they come, so that neighbours share a page.
         let keeps_order = compiled.plan.as_ref().is_ok_and(Plan::changes_neighbours)
             && Relation::open(compiled.definition.result, Lock::AccessShare).pages() == 0;
-        query.run(&[], &mut |row| {
+        query(&mut |row| {
             match keeps_order {
                 true => change.rows.push_at((rows as i64, 0), row, 1),
                 false => change.push(row, 1),
@@ -149,35 +163,43 @@ impl SortedChange<'_> {
             return Counts::default();
         }
         let table = Relation::open(compiled.definition.result, Lock::RowExclusive);
-        let write = |passes: &[Pass]| {
-            let mut counts = Counts::default();
-            passes.iter().for_each(|pass| write(compiled, &table, &rows, *pass, snapshot, &mut counts));
-            counts
-        };
+        let write = |pairing| write(compiled, &table, &rows, pairing, snapshot);
         if !compiled.storage().has_unique_index {
-            return write(&[Pass::All]);
+            return write(Pairing::ByKey);
         }
         // While ranks shift, say, two rows can have the same value for a moment.
-        pg::subtransaction(|| write(&[Pass::All])).unwrap_or_else(|error| match error.state {
-            SqlState::UNIQUE_VIOLATION | SqlState::EXCLUSION_VIOLATION => write(&[Pass::Deletions, Pass::Insertions]),
+        pg::subtransaction(|| write(Pairing::ByKey)).unwrap_or_else(|error| match error.state {
+            SqlState::UNIQUE_VIOLATION | SqlState::EXCLUSION_VIOLATION if is_referenced(&table) => error
+                .or_hint(
+                    "If rows only exchange their values, make the constraint DEFERRABLE. \
+                     A foreign key refers to the table, so they are not deleted and inserted again.",
+                )
+                .raise(),
+            SqlState::UNIQUE_VIOLATION | SqlState::EXCLUSION_VIOLATION => write(Pairing::Never),
             _ => error.raise(),
         })
     }
 }
 
-fn write(compiled: &Compiled, table: &Relation, rows: &Rows, pass: Pass, snapshot: &Snapshot, counts: &mut Counts) {
+fn is_referenced(table: &Relation) -> bool {
+    !spi::select(&format!("SELECT FROM pg_constraint WHERE confrelid = {}", table.oid())).is_empty()
+}
+
+fn write(compiled: &Compiled, table: &Relation, rows: &Rows, pairing: Pairing, snapshot: &Snapshot) -> Counts {
     let mut finder = Finder::new(table, compiled.storage().result_index, &compiled.locator, snapshot);
-    if let Some(mut sink) = Direct::new(table, snapshot) {
-        apply(rows, pass, &mut finder, &mut sink, counts);
+    let counts = if let Some(mut sink) = Direct::new(table, snapshot) {
+        apply(rows, pairing, &mut finder, &mut sink)
     } else {
         const TID_AND_BOOLEAN: [pg::ColumnType; 2] = [(27, -1, 0), (16, -1, 0)];
         let types: Vec<_> =
             TID_AND_BOOLEAN.into_iter().chain(compiled.types.iter().map(|ty| column_type(ty))).collect();
         let mut sink = Merge { contents: Transient::new(&types), rows: 0, width: compiled.types.len() };
-        apply(rows, pass, &mut finder, &mut sink, counts);
+        let counts = apply(rows, pairing, &mut finder, &mut sink);
         merge(compiled, table, &sink, snapshot);
-    }
+        counts
+    };
     snapshot.advance();
+    counts
 }
 
 fn merge(compiled: &Compiled, table: &Relation, source: &Merge, snapshot: &Snapshot) {
@@ -209,9 +231,13 @@ fn merge(compiled: &Compiled, table: &Relation, source: &Merge, snapshot: &Snaps
     );
     let named = [Named { name: "changes", rows: source.rows, contents: &source.contents }];
     session::without_forced_policies(|| {
-        let statement = compiled
-            .statements
-            .get(format!("{} {sql}", source.rows.ilog2() / 2), || Statement::prepare(&sql, &named, TRUSTED));
+        // Only a nested loop takes the rows in their order. Users' triggers plan as ever.
+        let statement = session::with_settings([("enable_hashjoin", "off"), ("enable_mergejoin", "off")], || {
+            let prepare = || Statement::prepare(&sql, &named, TRUSTED);
+            let statement = compiled.statements.get(format!("{} {sql}", source.rows.ilog2() / 2), prepare);
+            statement.estimate(&named);
+            statement
+        });
         MERGING.during((table.oid(), trigger::depth() + 1), || statement.modify(&named, snapshot));
     });
 }

@@ -9,6 +9,7 @@ use super::locate::{Finder, Placer};
 use super::result::Direct;
 use super::rows::{Rows, Sorter};
 use super::run::Run;
+use super::storage::StateTable;
 use crate::batch::{Row, Value, Values, pick};
 use crate::dvm::operators::accumulators::{Accumulators, Group};
 use crate::dvm::tree::NodeId;
@@ -31,13 +32,16 @@ impl Run<'_> {
         let order: Vec<_> = self.aggregate(id).keys.iter().map(|key| pg::comparator(&key.ty)).collect();
         let sources: Vec<_> =
             (0..shown.len()).filter_map(|column| shown.iter().position(|own| *own == column)).collect();
-        let (result, state) = (Relation::open(compiled.definition.result, Lock::RowExclusive), self.open_state(id));
+        let result = Relation::open(compiled.definition.result, Lock::RowExclusive);
+        let StateTable { table: state, index, .. } = self.open_state(id);
         let mut rows =
             (!is_fill).then(|| Finder::new(&result, compiled.storage().result_index, &compiled.locator, self.snapshot));
-        let mut exceptions = (!is_fill && state.pages() > 0)
-            .then(|| Finder::new(&state, compiled.storage().states[&id].index, &stage.locator, self.snapshot));
+        let mut exceptions =
+            (!is_fill && state.pages() > 0).then(|| Finder::new(&state, index, &stage.locator, self.snapshot));
+        // Otherwise one group can take the place of another, which is an update of its row.
+        let is_key = compiled.build.key.as_ref().is_some_and(|key| key.len() == order.len());
         let mut direct =
-            Direct::new(&result, self.snapshot).filter(|_| !is_fill && !compiled.storage().has_unique_index);
+            Direct::new(&result, self.snapshot).filter(|_| !is_fill && is_key && !compiled.storage().has_unique_index);
         let (mut placer, mut writer, mut output) =
             (Placer::new(&compiled.locator, &compiled.types), None, Sorter::new());
         let (mut values, mut encoded) = (Row::new(), Vec::new());

@@ -129,6 +129,7 @@ pub struct Sorter {
     /// The blocks of each sorted run.
     runs: Vec<Range<usize>>,
     peak: usize,
+    has_deletions: bool,
 }
 
 impl Sorter {
@@ -163,6 +164,7 @@ impl Sorter {
     fn enter(&mut self, (first, second): Place, offset: usize, weight: i64) {
         let length = u32::try_from(self.memory.images.len() - offset).expect("a row is under 4 GB");
         self.memory.entries.push(Entry { first, second, length, offset, weight });
+        self.has_deletions |= weight < 0;
         if self.memory.size() > self.budget {
             self.spill();
         }
@@ -181,15 +183,16 @@ impl Sorter {
     }
 
     pub fn finish(mut self) -> Rows {
+        let may_delete = self.has_deletions;
         if self.spill.is_none() {
             let peak = self.memory.size();
             self.memory.consolidate();
-            return Rows { count: self.memory.entries.len() as u64, peak, memory: self.memory, file: None };
+            return Rows { count: self.memory.entries.len() as u64, peak, may_delete, memory: self.memory, file: None };
         }
         self.spill();
         let runs = self.spill.take().expect("rows were spilled");
         let (file, count) = merge(&runs.file, &self.runs);
-        Rows { count, peak: self.peak, memory: Memory::default(), file: Some(file) }
+        Rows { count, peak: self.peak, may_delete, memory: Memory::default(), file: Some(file) }
     }
 }
 
@@ -267,6 +270,8 @@ pub struct Rows {
     pub count: u64,
     /// The most memory that they took.
     pub peak: usize,
+    /// If not, every weight is positive.
+    pub may_delete: bool,
     memory: Memory,
     file: Option<TempFile>,
 }

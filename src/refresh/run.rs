@@ -1,12 +1,13 @@
 //! Takes a plan through one refresh: operator by operator from the changes, or stage by stage afresh.
 
-use super::apply::{Pass, Sink, apply};
+use super::apply::{Pairing, Sink, apply};
 use super::compile::Compiled;
 use super::engine::Engine;
 use super::locate::{Finder, Placer};
 use super::pending::Pending;
 use super::result::Change;
 use super::rows::Sorter;
+use super::storage::StateTable;
 use crate::batch::{Value, pick};
 use crate::catalog::{self, Counts};
 use crate::dvm::delta::{Delta, Rules};
@@ -15,9 +16,8 @@ use crate::dvm::operators::kernel::Page;
 use crate::dvm::plan::{Plan, Stage, StageKind};
 use crate::dvm::sql::list;
 use crate::dvm::tree::{Afresh, NodeId, Op, Scan};
-use crate::pg::lock::Lock;
 use crate::pg::spi::{self, Options, Statement};
-use crate::pg::{Relation, Snapshot, Writer, relation, session};
+use crate::pg::{Snapshot, Writer, relation, session};
 use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::time::Instant;
@@ -176,8 +176,8 @@ impl<'a> Run<'a> {
         })
     }
 
-    pub fn open_state(&self, id: NodeId) -> Relation {
-        Relation::open(self.compiled.storage().states[&id].oid, Lock::RowExclusive)
+    pub fn open_state(&self, id: NodeId) -> StateTable {
+        self.compiled.storage().open_state(id)
     }
 
     pub fn placer(stage: &Stage) -> Placer<'_> {
@@ -194,9 +194,9 @@ impl<'a> Run<'a> {
             row.push(place.0.into());
             rows.push_at(place, &row, weight);
         });
-        let table = self.open_state(id);
-        let mut finder = Finder::new(&table, self.compiled.storage().states[&id].index, &stage.locator, self.snapshot);
-        apply(&rows.finish(), Pass::All, &mut finder, &mut Writer::new(&table, self.snapshot), &mut Counts::default());
+        let StateTable { table, index, .. } = self.open_state(id);
+        let mut finder = Finder::new(&table, index, &stage.locator, self.snapshot);
+        apply(&rows.finish(), Pairing::ByKey, &mut finder, &mut Writer::new(&table, self.snapshot));
         self.snapshot.advance();
     }
 
@@ -214,7 +214,7 @@ impl<'a> Run<'a> {
             });
             self.measurements.entry(id.0).or_default().rows = rows;
             self.snapshot.advance();
-            let table = self.open_state(id);
+            let table = self.open_state(id).table;
             if table.pages() > MANY_PAGES {
                 let name = relation::name(table.oid());
                 drop(table);
@@ -230,17 +230,14 @@ impl<'a> Run<'a> {
         }
         let sql = format!("SELECT {} FROM {}", list(&plan.columns), plan.item(plan.root));
         self.measure(plan.root, |run| {
-            Change::to(
-                run.compiled,
-                &Statement::prepare(&sql, &[], Options { trusted: true, parallel: true }),
-                run.snapshot,
-            )
+            let statement = Statement::prepare(&sql, &[], Options { trusted: true, parallel: true });
+            Change::to(run.compiled, |visit| statement.run(&[], visit), run.snapshot)
         })
     }
 
     /// Only refreshes read a state table, and they take turns, so truncating it holds up no one.
     fn clear(&mut self, id: NodeId) {
-        let table = self.open_state(id);
+        let table = self.open_state(id).table;
         if table.pages() > MANY_PAGES {
             let name = relation::name(table.oid());
             drop(table);
@@ -253,7 +250,7 @@ impl<'a> Run<'a> {
     }
 
     fn fill(&mut self, id: NodeId, stage: &Stage) -> u64 {
-        let (table, mut placer, mut count) = (self.open_state(id), Self::placer(stage), 0);
+        let (table, mut placer, mut count) = (self.open_state(id).table, Self::placer(stage), 0);
         let mut writer = Writer::new(&table, self.snapshot);
         self.engine.query(&self.plan.fill(id), &mut |weighted| {
             let mut row: Vec<_> = weighted[..stage.columns.len()].iter().map(Value::borrowed).collect();

@@ -1,18 +1,18 @@
 //! Refreshes one stream table, which is locked and prepared, under a given snapshot.
 
+use super::blame::warn_of_bug;
 use super::compile::Compiled;
 use super::pending::{self, Pending};
 use super::result::Change;
 use super::run::Run;
-use super::{Request, Trigger};
+use super::{Request, Trigger, storage};
 use crate::capture;
 use crate::catalog::history::Entry;
 use crate::catalog::{Action, Counts, Definition, Failures, Frontier, Mode, Position};
 use crate::dvm::explain::Measurements;
 use crate::dvm::plan::{Plan, StageKind};
 use crate::error::{Error, Result};
-use crate::pg::spi::{Options, Statement};
-use crate::pg::{self, Snapshot, relation, transaction};
+use crate::pg::{self, Snapshot, transaction};
 use crate::settings;
 use std::time::Instant;
 
@@ -45,20 +45,6 @@ impl Outcome {
     }
 }
 
-/// The stream table's query, with the current role's rights checked as for any view.
-pub fn whole_query(definition: &Definition) -> Statement {
-    Statement::prepare(
-        &format!("SELECT * FROM {}", relation::name(definition.view)),
-        &[],
-        Options { trusted: false, parallel: true },
-    )
-}
-
-/// Runs `work` so that it can be undone. Returns the error if another way might avoid it.
-fn attempt<T>(work: impl FnOnce() -> T) -> Result<T> {
-    pg::subtransaction(work).map_err(|error| if error.state.may_be_avoidable() { error } else { error.raise() })
-}
-
 struct Refresh<'a> {
     compiled: &'a Compiled,
     pending: &'a Pending<'a>,
@@ -66,10 +52,18 @@ struct Refresh<'a> {
 }
 
 impl Refresh<'_> {
+    /// Runs `work` so that it can be undone. Returns the error if another way might avoid it.
+    fn attempt<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        let outcome = pg::subtransaction(work);
+        outcome
+            .map_err(|error| if error.state.may_be_avoidable() { error } else { error.raise() })
+            .inspect_err(|error| warn_of_bug(error, &self.compiled.definition))
+    }
+
     /// A delta can hold rows that never existed together, and an expression can fail on them. So an
     /// error counts only if recomputing meets it too.
     fn differential(&self, plan: &Plan, workers: usize) -> Outcome {
-        let outcome = attempt(|| {
+        let outcome = self.attempt(|| {
             let (started, mut run) = (Instant::now(), Run::new(self.compiled, plan, self.pending, self.snapshot));
             run.engine.workers = workers;
             let change = run.differential();
@@ -84,7 +78,7 @@ impl Refresh<'_> {
         let Some(plan) = self.compiled.plan.as_ref().ok().filter(|plan| !plan.stages.is_empty()) else {
             return self.plain(reason);
         };
-        let outcome = attempt(|| {
+        let outcome = self.attempt(|| {
             let (started, mut run) = (Instant::now(), Run::new(self.compiled, plan, self.pending, self.snapshot));
             let change = run.recompute();
             Outcome {
@@ -100,7 +94,7 @@ impl Refresh<'_> {
 
     fn plain(&self, reason: String) -> Outcome {
         let started = Instant::now();
-        let change = Change::to(self.compiled, &whole_query(&self.compiled.definition), self.snapshot);
+        let change = Change::to_query(self.compiled, self.snapshot);
         Outcome { measurements: Some(Measurements::new()), ..Outcome::of(change, started, Some(reason), self.snapshot) }
     }
 }
@@ -119,9 +113,7 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
     snapshot.advance();
     let mut frontier = Frontier::find(id, snapshot).unwrap_or_default();
     let pending = Pending::new(definition, &frontier.position, snapshot);
-    let crash = || {
-        (compiled.build.unlogged && Frontier::has_crashed(id)).then(|| "an unlogged table may have been emptied".into())
-    };
+    let crash = || (compiled.build.unlogged && Frontier::has_crashed(id)).then(|| storage::EMPTIED.into());
     let forced = frontier.recompute.take().or_else(|| pending.reason.clone()).or_else(crash);
     let (load, is_by_hand) = (pending.load(), is_named && request.trigger == Trigger::Hand);
     let has_work =

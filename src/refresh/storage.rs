@@ -5,18 +5,20 @@
 
 use super::compile::Compiled;
 use super::result::GUARD;
+use super::result_index;
 use crate::capture::{self, triggers};
-use crate::catalog::{self, Build, Definition, Frontier};
+use crate::catalog::{self, Build, Definition, Frontier, Mode, dump};
 use crate::dvm::plan::{Locator, Plan, Stage, StageKind};
-use crate::dvm::sql::{INTERNAL, identifier, leading, list};
+use crate::dvm::sql::{INTERNAL, leading, list};
 use crate::dvm::tree::NodeId;
 use crate::error::{Error, SqlState};
 use crate::pg::lock::Lock;
-use crate::pg::{Oid, Relation, query, relation, spi, text};
+use crate::pg::{Oid, Relation, extension, relation, spi, text, transaction};
 use std::collections::BTreeMap;
 
+/// An open state table.
 pub struct StateTable {
-    pub oid: Oid,
+    pub table: Relation,
     /// On the locator, or for a window on the order.
     pub index: Option<Oid>,
     /// On a window's rows whose keys are too long for that.
@@ -27,7 +29,19 @@ pub struct Storage {
     pub result_index: Option<Oid>,
     /// A user has put a unique index or an exclusion constraint on the stream table.
     pub has_unique_index: bool,
-    pub states: BTreeMap<NodeId, StateTable>,
+    /// Each with its name.
+    states: BTreeMap<NodeId, (Oid, String)>,
+}
+
+impl Storage {
+    /// The indexes are found only once the table is locked, since `REINDEX CONCURRENTLY` gives their
+    /// names to new ones and then stops maintaining the old.
+    pub fn open_state(&self, id: NodeId) -> StateTable {
+        let (oid, name) = &self.states[&id];
+        let table = Relation::open(*oid, Lock::RowExclusive);
+        let [index, long_index] = ["_key", "_long"].map(|suffix| relation::find(INTERNAL, &format!("{name}{suffix}")));
+        StateTable { table, index, long_index }
+    }
 }
 
 /// The start of the names of a stream table's state tables.
@@ -36,145 +50,153 @@ pub fn prefix(id: i64) -> String {
 }
 
 fn state_tables(id: i64) -> impl Iterator<Item = Oid> {
-    (1..).map_while(move |number| relation::find(INTERNAL, &format!("{}_{number}", prefix(id))))
+    (1..).map_while(move |number| extension::relation(&format!("{}_{number}", prefix(id))))
 }
 
-/// Lets `reader`, and no one else, select from a relation of ours.
-pub fn share(oid: Oid, reader: Option<Oid>) {
+/// Takes away whatever default privileges, or an earlier release, have granted on a relation of ours.
+pub fn revoke_all(oid: Oid) {
+    let commands = spi::select(&format!(
+        "SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', oid::regclass, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+         FROM pg_class, aclexplode(relacl) WHERE oid = {oid} AND grantee <> relowner"
+    ));
     catalog::maintain(|| {
-        let commands = spi::select(&format!(
-            "SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', oid::regclass, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
-             FROM pg_class, aclexplode(relacl) WHERE oid = {oid} AND grantee NOT IN (relowner, {reader})
-             UNION ALL SELECT format('GRANT SELECT ON %s TO %I', {oid}::regclass, rolname) FROM pg_roles WHERE oid = {reader}",
-            reader = reader.map_or(1, u64::from),
-        ));
-        commands.iter().filter_map(|row| text::of(&row[0])).for_each(|command| spi::execute(&command));
+        commands.iter().filter_map(|row| text::of(&row[0])).for_each(|command| spi::execute(&command))
     });
 }
 
-/// Whether a stream table that has been restored from a dump has its triggers and its index yet.
-/// Those are restored after all data.
-pub fn is_restored(compiled: &Compiled) -> bool {
-    let table = Relation::open(compiled.definition.result, Lock::AccessShare);
-    has_guard(&table)
-        && own_indexes(&table, &index_prefix(compiled.definition.id)).is_empty()
-            == compiled.locator.positions().is_empty()
-        && triggers::are_in_place(compiled.definition.id, &compiled.sources)
+fn has_guard(definition: &Definition) -> bool {
+    let triggers = Relation::open(definition.result, Lock::AccessShare).triggers();
+    triggers.iter().any(|trigger| trigger.name == GUARD && trigger.always)
 }
 
-pub fn has_guard(table: &Relation) -> bool {
-    table.triggers().iter().any(|trigger| trigger.name == GUARD && trigger.always)
+/// Whether the plan has the state tables and indexes that it needs, and no others.
+fn has_state(compiled: &Compiled) -> bool {
+    let stages = compiled.plan.iter().flat_map(|plan| plan.stages.iter().map(move |stage| (plan, stage)));
+    let has_indexes = |(plan, (id, stage)): (&Plan, (&NodeId, &Stage))| {
+        indexes(plan, *id)
+            .iter()
+            .all(|(suffix, _)| relation::find(INTERNAL, &format!("{}{suffix}", stage.table)).is_some())
+    };
+    state_tables(compiled.definition.id).count() == stages.clone().count() && stages.into_iter().all(has_indexes)
 }
 
-/// The caller holds the stream table's lock.
-pub fn prepare(compiled: &Compiled) {
+/// Whether `prepare` would find nothing that bears on the rows, or on a dump.
+pub fn is_prepared(compiled: &Compiled) -> bool {
+    let (definition, id) = (&compiled.definition, compiled.definition.id);
+    Build::find(id).as_ref() == Some(&compiled.build)
+        && catalog::dependencies(id) == compiled.objects
+        && has_state(compiled)
+        && triggers::is_attached(id, &compiled.sources)
+        && has_guard(definition)
+        && dump::is_current(definition)
+}
+
+/// The caller holds the stream table's lock. Returns whether its key has changed, on which the
+/// plans of its readers rest.
+pub fn prepare(compiled: &Compiled) -> bool {
     if compiled.storage.get().is_some() {
-        return;
+        return false;
     }
     let (definition, id) = (&compiled.definition, compiled.definition.id);
-    let built = Build::find(id);
-    let stages = compiled.plan.as_ref().map_or(0, |plan| plan.stages.len());
-    if built.as_ref().is_none_or(|built| built.fingerprint != compiled.build.fingerprint)
-        || state_tables(id).count() != stages
-    {
-        drop_state(id);
-        compiled.plan.iter().for_each(create_state);
-        relation::tie(definition.view, definition.result);
-        relation::invalidate(definition.result);
-        let reason = if built.is_some() {
-            "its query, or something that the query uses, has changed"
-        } else {
-            "it was restored from a dump"
-        };
-        Frontier::require_recompute(id, reason);
-    }
-    if built.as_ref().is_some_and(|built| built.restless && !compiled.build.restless) {
-        Frontier::require_recompute(id, "changes to what it reads could not be seen until now");
+    let (built, dependencies) = (Build::find(id), catalog::dependencies(id));
+    check_no_new_session_policy(compiled, built.as_ref());
+    let is_redefined = |(object, version)| dependencies.get(object).is_some_and(|known| known != version);
+    match &built {
+        None => rebuild(compiled, "it was restored from a dump"),
+        Some(built) if built.fingerprint != compiled.build.fingerprint || compiled.objects.iter().any(is_redefined) => {
+            rebuild(compiled, "its query, or something that the query uses, has changed")
+        }
+        Some(_) if !has_state(compiled) => rebuild(compiled, "a part of its state was dropped"),
+        Some(built) if built.restless && !compiled.build.restless => {
+            Frontier::require_recompute(id, "changes to what it reads could not be seen until now")
+        }
+        Some(built) if built.unlogged && Frontier::has_crashed(id) => Frontier::require_recompute(id, EMPTIED),
+        Some(_) => {}
     }
     if built.as_ref() != Some(&compiled.build) {
         compiled.build.store(id);
         capture::note_catalog_change();
     }
-    catalog::set_dependencies(id, &compiled.objects);
-    if let Some(reason) = triggers::attach(id, &compiled.sources) {
-        Frontier::require_recompute(id, &reason);
+    if dependencies != compiled.objects {
+        catalog::set_dependencies(id, &compiled.objects);
+        // Other backends have plans that take the old ones for stored.
+        relation::invalidate(definition.result);
     }
-    if !has_guard(&Relation::open(definition.result, Lock::AccessShare)) {
-        create_guard(definition);
-        Frontier::require_recompute(id, "the trigger that guards it was disabled or dropped");
-    }
-    let state = |stage: &Stage| {
-        let find = |suffix| relation::find(INTERNAL, &format!("{}{suffix}", stage.table));
-        let oid = find("").unwrap_or_else(|| {
-            Error::new(SqlState::UNDEFINED_TABLE, format!("state table {} does not exist", stage.table)).raise()
-        });
-        StateTable { oid, index: find("_key"), long_index: find("_long") }
-    };
+    prepare_triggers(compiled);
     let storage = Storage {
-        result_index: result_index(compiled),
+        result_index: result_index::find_or_create(compiled),
         has_unique_index: Relation::open(definition.result, Lock::AccessShare)
             .indexes()
             .iter()
             .any(|index| index.constrains),
-        states: compiled.plan.iter().flat_map(|plan| &plan.stages).map(|(id, stage)| (*id, state(stage))).collect(),
+        states: compiled
+            .plan
+            .iter()
+            .flat_map(|plan| &plan.stages)
+            .zip(state_tables(id))
+            .map(|((id, stage), oid)| (*id, (oid, stage.table.clone())))
+            .collect(),
     };
     compiled.storage.get_or_init(|| storage);
+    let has_new_key = built.and_then(|built| built.key) != compiled.build.key;
+    if has_new_key {
+        relation::invalidate(definition.result);
+        transaction::next_command();
+    }
+    has_new_key
 }
 
-fn create_guard(definition: &Definition) {
-    let table = definition.name();
+/// Why a stream table over unlogged tables is recomputed.
+pub const EMPTIED: &str = "an unlogged table may have been emptied";
+
+/// A refresh would keep the rows that one session may see, or none. Only an owner who creates or
+/// alters the stream table under such a policy can mean that.
+fn check_no_new_session_policy(compiled: &Compiled, built: Option<&Build>) {
+    if let Some(policy) = compiled.session_policy.as_ref().filter(|_| built.is_some_and(|built| !built.under_policy)) {
+        let message = format!("cannot refresh {}: {policy} now applies to its owner", compiled.definition.name());
+        Error::new(SqlState::WRONG_STATE, message)
+            .detail("The policy can depend on the session, and a refresh belongs to none.")
+            .hint("Exempt the owner from the policy. To refresh under it all the same, change the refresh mode.")
+            .raise();
+    }
+}
+
+fn rebuild(compiled: &Compiled, reason: &str) {
+    let definition = &compiled.definition;
+    drop_state(definition.id);
+    compiled.plan.iter().for_each(create_state);
+    revoke_all(definition.view);
+    extension::tie(definition.view, definition.result);
+    relation::invalidate(definition.result);
+    Frontier::require_recompute(definition.id, reason);
+}
+
+fn prepare_triggers(compiled: &Compiled) {
+    let (definition, id) = (&compiled.definition, compiled.definition.id);
+    if let Some(reason) = triggers::attach(id, &compiled.sources) {
+        Frontier::require_recompute(id, &reason);
+    }
+    if definition.mode == Mode::Immediate {
+        triggers::announce_writes(id);
+    }
+    if !has_guard(definition) {
+        create_guard(definition.result, GUARD, "guard");
+        Frontier::require_recompute(id, "the trigger that guards it was disabled or dropped");
+    }
+    dump::write(definition);
+}
+
+/// Puts a trigger before every statement that writes to the table.
+fn create_guard(table: Oid, trigger: &str, function: &str) {
     catalog::maintain(|| {
         spi::execute(&format!(
-            "CREATE OR REPLACE TRIGGER {GUARD} BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON {table} EXECUTE FUNCTION {INTERNAL}.guard();
-             ALTER TABLE {table} ENABLE ALWAYS TRIGGER {GUARD}"
+            "CREATE OR REPLACE TRIGGER {trigger} BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON {}
+             EXECUTE FUNCTION {INTERNAL}.{function}()",
+            relation::name(table)
         ));
+        transaction::next_command();
+        Relation::open(table, Lock::ShareRowExclusive).enable_always(trigger);
     });
-}
-
-fn index_prefix(id: i64) -> String {
-    format!("pg_trickle_{id}_")
-}
-
-fn own_indexes(table: &Relation, prefix: &str) -> Vec<relation::Index> {
-    table
-        .indexes()
-        .into_iter()
-        .filter(|index| relation::names(index.oid).is_some_and(|(_, name)| name.starts_with(prefix)))
-        .collect()
-}
-
-/// Drops the indexes that we have put on a stream table.
-pub fn drop_indexes(definition: &Definition) {
-    let indexes = own_indexes(&Relation::open(definition.result, Lock::AccessExclusive), &index_prefix(definition.id));
-    catalog::maintain(|| {
-        indexes.iter().for_each(|index| spi::execute(&format!("DROP INDEX {}", relation::name(index.oid))))
-    });
-}
-
-/// An index for an earlier locator stays, since dropping it would block readers.
-fn result_index(compiled: &Compiled) -> Option<Oid> {
-    let (definition, positions) = (&compiled.definition, compiled.locator.positions());
-    let open = || Relation::open(definition.result, Lock::AccessShare);
-    let attributes = open().attributes();
-    let columns = list(positions.iter().map(|position| identifier(&attributes[*position].name)));
-    let (columns, keys) = match &compiled.locator {
-        _ if positions.is_empty() => return None,
-        Locator::Columns(_) => (columns, positions.iter().map(|position| attributes[*position].number).collect()),
-        Locator::Hash(_) => (format!("{INTERNAL}.key_hash({columns})"), vec![0]),
-    };
-    let name = format!("{}{:x}", index_prefix(definition.id), crc32fast::hash(list(positions).as_bytes()));
-    let find = || {
-        own_indexes(&open(), &name)
-            .into_iter()
-            .find(|index| index.is_btree && index.is_complete && index.keys == keys)
-            .map(|index| index.oid)
-    };
-    find().or_else(|| {
-        let (schema, _) = relation::names(definition.result)?;
-        let name = identifier(&query::unused_name(&schema, &name, "key"));
-        catalog::maintain(|| spi::execute(&format!("CREATE INDEX {name} ON {} ({columns})", definition.name())));
-        find()
-    })
 }
 
 /// State tables belong to the extension, so that they are not dumped.
@@ -216,7 +238,9 @@ fn create_state(plan: &Plan) {
             ));
         }
         catalog::maintain(|| commands.iter().for_each(|command| spi::execute(command)));
-        relation::find(INTERNAL, &stage.table).into_iter().for_each(|oid| share(oid, None));
+        let oid = relation::find(INTERNAL, &stage.table).expect("the table was just made");
+        revoke_all(oid);
+        create_guard(oid, "protect", "protect");
         catalog::maintain(|| spi::execute(&format!("ALTER EXTENSION pg_trickle ADD TABLE {table}")));
     }
 }

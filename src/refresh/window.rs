@@ -28,7 +28,7 @@ impl Run<'_> {
     }
 
     pub fn fill_window(&mut self, id: NodeId) -> u64 {
-        let (table, is_long, mut count) = (self.open_state(id), self.length_test(id), 0);
+        let (table, is_long, mut count) = (self.open_state(id).table, self.length_test(id), 0);
         let mut writer = Writer::new(&table, self.snapshot);
         self.engine.query(&self.plan.window_fill(id), &mut |row| {
             writer.insert(&row.iter().map(Value::borrowed).chain([is_long(row).into()]).collect::<Vec<_>>());
@@ -67,8 +67,7 @@ impl Run<'_> {
         let (columns, table, server) =
             (Vec::from_iter(plan.tree[id].columns.iter().cloned()), self.open_state(id), self.engine.server());
         let shown = columns.iter().map(|column| stage.position(column)).collect();
-        let state =
-            StoredWindow::new(&table, &self.compiled.storage().states[&id], window, stage, shown, self.snapshot);
+        let state = StoredWindow::new(&table, window, stage, shown, self.snapshot);
         let budget = session::work_memory();
         let operator = WindowOperator::new(window, stage, &state, &server, budget);
         let is_incremental = window.is_incremental() && self.switches.incremental_windows;

@@ -45,6 +45,8 @@ impl Call {
 pub struct Aggregate {
     pub keys: Vec<Column>,
     pub calls: Vec<Call>,
+    /// The argument of a count. Where equal keys can differ, a group shows those of a row that counts.
+    pub spelled_by: Option<Column>,
 }
 
 impl Aggregate {
@@ -83,7 +85,12 @@ impl Aggregate {
         let weight = (!weight.is_empty()).then(|| weight.to_string());
         let targets = list(self.keys.iter().map(Column::to_string).chain(calls).chain(weight));
         let keys = if self.keys.is_empty() { "()".into() } else { list(&self.keys) };
-        format!("SELECT {targets} FROM {from} GROUP BY {keys}")
+        let order = self.keys.iter().filter(|key| key.ty.sortable).chain(&self.spelled_by);
+        match self.spelled_by.is_some() && self.keys.iter().any(|key| !key.ty.equal_is_identical) {
+            // The server shows the keys of a group's first row.
+            true => format!("SELECT {targets} FROM (SELECT * FROM {from} ORDER BY {}) o GROUP BY {keys}", list(order)),
+            false => format!("SELECT {targets} FROM {from} GROUP BY {keys}"),
+        }
     }
 }
 
@@ -104,7 +111,7 @@ impl OpTree {
             Some(folds) => {
                 self.split_distinct(input, &keys, calls.into_iter().map(|call| call.column).zip(folds).collect())
             }
-            None => (self.add(Op::Aggregate(Aggregate { keys: unique, calls }), [input]), keys),
+            None => (self.add(Op::Aggregate(Aggregate { keys: unique, calls, spelled_by: None }), [input]), keys),
         }
     }
 

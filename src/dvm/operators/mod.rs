@@ -28,6 +28,9 @@ pub type Evaluator = Box<dyn FnMut(&Batch) -> Vector>;
 /// A B-tree `in_range` function with its offset given: value, base, subtract, less.
 pub type InRange = Rc<dyn Fn(&Value, &Value, bool, bool) -> bool>;
 
+/// Whether the times around a given one keep their order when an offset is applied to them.
+pub type Evenness = Box<dyn Fn(i64) -> bool>;
+
 /// What the operators leave to PostgreSQL's own routines.
 pub trait Server {
     fn comparator(&self, ty: &Type) -> Comparator;
@@ -37,6 +40,8 @@ pub trait Server {
     fn divide(&self, dividend: &[u8], divisor: &[u8]) -> Vec<u8>;
     fn divide_interval(&self, dividend: &[u8], divisor: i64) -> Vec<u8>;
     fn in_range(&self, test: &window::RangeTest, key: &Type) -> InRange;
+    /// `None` if all values of the type keep their order.
+    fn evenness(&self, test: &window::RangeTest, key: &Type, subtract: bool) -> Option<Evenness>;
     fn check_for_interrupts(&self);
 }
 

@@ -78,7 +78,7 @@ impl Rules<'_> {
         }
         let condition = self.plan.condition(left, right, on);
         let columns = self.columns(left);
-        let operands = || condition.equalities.iter().map(|(comparison, side)| &comparison.operands[*side]);
+        let operands = || condition.equalities.iter().map(|(comparison, side)| comparison.key(*side));
         let keys: Vec<_> =
             operands().enumerate().map(|(n, operand)| self.plan.tree.scratch_column(n, &operand.ty)).collect();
         let equalities = || condition.equalities.iter().zip(&keys);
@@ -102,9 +102,7 @@ impl Rules<'_> {
 
         if condition.rest.is_empty() {
             let gains = self.engine.run(&[by_key("sum(w)")], &keys)?;
-            let equal = operands()
-                .zip(&keys)
-                .map(|(operand, key)| format!("{operand} {} {key}", key.ty.equals.as_deref().unwrap_or("=")));
+            let equal = equalities().map(|((comparison, side), key)| comparison.has_key(*side, key));
             let matches = all(equal.chain(condition.right.iter().map(ToString::to_string)));
             let gains =
                 format!("SELECT row_number() OVER () AS id, *, w AS gain, 1::int8 AS copies FROM {}", gains.item("d"));

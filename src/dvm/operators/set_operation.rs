@@ -1,6 +1,6 @@
 //! INTERSECT and EXCEPT: count each row's copies on either side, then give as many as are due.
 
-use super::aggregate::Call;
+use super::aggregate::{Aggregate, Call};
 use crate::dvm::expr::{Column, Expr};
 use crate::dvm::sql::INTERNAL;
 use crate::dvm::tree::{NodeId, Op, OpTree};
@@ -31,8 +31,11 @@ impl OpTree {
         let (both, mut keys) = self.union(branches);
         let marks = keys.split_off(keys.len() - 2);
         let [left, right] = [0, 1].map(|_| self.column(&types.bigint));
+        // The rows that come out are those of the left side.
+        let spelled_by = Some(marks[0].clone());
         let calls = [&left, &right].into_iter().zip(marks).map(|(count, mark)| Call::count(count.clone(), Some(mark)));
-        let (counted, keys) = self.aggregate(both, keys, calls.collect());
+        let counted =
+            self.add(Op::Aggregate(Aggregate { keys: keys.clone(), calls: calls.collect(), spelled_by }), [both]);
         let (copies, repeated) = match operation {
             SetOperation::Intersect => (format!("{left} > 0 AND {right} > 0"), false),
             SetOperation::Except => (format!("{left} > 0 AND {right} = 0"), false),

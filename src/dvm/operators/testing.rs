@@ -136,6 +136,10 @@ impl Server for MockServer {
         unreachable!("there are no intervals")
     }
 
+    fn evenness(&self, _: &RangeTest, _: &Type, _: bool) -> Option<super::Evenness> {
+        None
+    }
+
     fn in_range(&self, test: &RangeTest, _: &Type) -> InRange {
         let offset = test.offset.word().unwrap();
         Rc::new(move |value, base, subtract, less| {

@@ -2,7 +2,7 @@
 
 use super::expression::{builtin_name, function_name};
 use super::select::target;
-use super::{Lowered, Lowering, MAX_OPERATORS, no_rule};
+use super::{Lowered, Lowering, MAX_OPERATORS, guard, no_rule};
 use crate::dvm::expr::{Column, Expr, Family};
 use crate::dvm::operators::accumulators::Function;
 use crate::dvm::operators::aggregate::{Call, Fold};
@@ -164,7 +164,10 @@ impl Lowering {
     pub unsafe fn bind_aggregate(&mut self, node: *mut Node, levels: u32) -> Lowered<*mut Node> {
         let (wanted, scope) = (lifted(node, levels), &self.scopes[self.scopes.len() - 1 - levels as usize]);
         match scope.aggregates.iter().find(|(own, _)| pg_sys::equal(own.cast(), wanted.cast())).cloned() {
-            Some((_, column)) => Ok(self.placeholder(&column)),
+            Some((_, column)) => {
+                let value = self.placeholder(&column);
+                Ok(self.masked(value, levels))
+            }
             None => no_rule("an aggregate in this position"),
         }
     }
@@ -217,8 +220,11 @@ impl Lowering {
         }
         let unfiltered = node::copy(node).cast::<Aggref>();
         (*unfiltered).aggfilter = null_mut();
-        let bound = &mut *self.bind_children(unfiltered.cast(), input)?.cast::<Aggref>();
-        bound.aggfilter = self.bind_condition(call.aggfilter.cast(), input)?.cast();
+        let filter = self.bind_condition(call.aggfilter.cast(), input)?;
+        let mut bind = |this: &mut Self| this.bind_children(unfiltered.cast(), input);
+        let bound = if filter.is_null() { bind(self) } else { self.past(guard::is_not_true(filter), bind) };
+        let bound = &mut *bound?.cast::<Aggref>();
+        bound.aggfilter = filter.cast();
         if bound.aggorder.is_null() && bound.aggdistinct.is_null() && !bound.aggstar {
             self.inherit_order(bound);
         }
@@ -238,7 +244,10 @@ impl Lowering {
         }
         let when = node::make::<pg_sys::CaseWhen>(NodeTag::T_CaseWhen);
         when.expr = self.bind_condition(filter, input)?.cast();
-        let value = argument.map_or(Ok(pg_sys::makeBoolConst(true, false)), |argument| self.bind(argument, input))?;
+        let value = match argument {
+            Some(argument) => self.past(guard::is_not_true(when.expr.cast()), |this| this.bind(argument, input))?,
+            None => pg_sys::makeBoolConst(true, false),
+        };
         // The NULL of a domain could break its constraints.
         let (mut modifier, collation) = (pg_sys::exprTypmod(value), pg_sys::exprCollation(value));
         let base = pg_sys::getBaseTypeAndTypmod(pg_sys::exprType(value), &raw mut modifier);

@@ -1,11 +1,11 @@
 //! Binds and prints scalar expressions.
 
-use super::{Lowered, Lowering, kernel, no_rule};
-use crate::dvm::expr::{Column, Comparison, Expr, Relation, SortKey, Type};
+use super::predicate::is_plain;
+use super::{Lowered, Lowering, guard, kernel, no_rule};
+use crate::dvm::expr::{Column, Comparison, Expr, LocalTime, Relation, SortKey, Type};
 use crate::dvm::tree::NodeId;
 use crate::pg::survey::Obstacle;
-use crate::pg::volatility::{self, Dependence};
-use crate::pg::{node, text, type_of, types};
+use crate::pg::{node, text, time_zone, type_of, types, volatility};
 use pgrx::pg_sys::{self, Node, NodeTag, Oid, Var};
 use std::ptr::null_mut;
 use std::rc::Rc;
@@ -66,9 +66,11 @@ impl Lowering {
             return Ok(node);
         }
         if let Some(column) = self.computed.get(&node).cloned() {
-            return Ok(self.placeholder(&column));
+            let value = self.placeholder(&column);
+            // A parameter is a column of the subquery itself.
+            return Ok(if node::tag(node) == NodeTag::T_Param { value } else { self.masked(value, 0) });
         }
-        if let Dependence::Clock(what) = volatility::dependence(node) {
+        if let Some(what) = volatility::clock(node) {
             return Err(Obstacle::Clock(what));
         }
         #[cfg(not(feature = "pg15"))]
@@ -77,50 +79,31 @@ impl Lowering {
         }
         match node::tag(node) {
             NodeTag::T_Var => self.bind_var(&*node.cast(), input),
-            NodeTag::T_SubLink => self.sublink(&*node.cast(), input),
+            NodeTag::T_SubLink => self.detached(|this| this.sublink(&*node.cast(), input)),
             NodeTag::T_Aggref => self.bind_aggregate(node, (*node.cast::<pg_sys::Aggref>()).agglevelsup),
             NodeTag::T_GroupingFunc => self.bind_aggregate(node, (*node.cast::<pg_sys::GroupingFunc>()).agglevelsup),
             NodeTag::T_WindowFunc => no_rule("a window function in this position"),
             NodeTag::T_RowExpr if let Some(fields) = named_fields(&*node.cast()) => {
                 self.named_row(node, fields, input).map(|row| self.placeholder(&row))
             }
-            NodeTag::T_CaseExpr
-                if (*node.cast::<pg_sys::CaseExpr>()).arg.is_null() && !super::predicate::is_plain(node) =>
-            {
-                self.bind_case(&*node.cast(), input)
-            }
+            NodeTag::T_CaseExpr if !is_plain(node) => self.bind_case(&*node.cast(), input),
+            NodeTag::T_CoalesceExpr => self.bind_coalesce(&*node.cast(), input),
+            NodeTag::T_BoolExpr => self.bind_logic(&*node.cast(), Self::bind, input),
             _ => self.bind_children(node, input),
         }
     }
 
     pub unsafe fn bind_children(&mut self, node: *mut Node, input: &mut NodeId) -> Lowered<*mut Node> {
+        let outside = self.may_fail;
+        self.may_fail |= self.scopes.iter().any(|scope| scope.is_detached) && guard::may_fail(node);
         let bound = node::map_children(node, |child| self.bind(child, input))?;
+        self.may_fail = outside;
         if let Some(select) = node::cast::<pg_sys::FieldSelect>(bound, NodeTag::T_FieldSelect)
             && node::cast::<Var>(select.arg.cast(), NodeTag::T_Var).is_some_and(|var| var.vartype == pg_sys::RECORDOID)
         {
             return no_rule("a field of an anonymous record");
         }
         Ok(bound)
-    }
-
-    /// Tells the subqueries in each branch which rows reach it, since they may fail on others.
-    unsafe fn bind_case(&mut self, case: &pg_sys::CaseExpr, input: &mut NodeId) -> Lowered<*mut Node> {
-        let (bound, outside) = (node::make::<pg_sys::CaseExpr>(NodeTag::T_CaseExpr), self.scope().guards.len());
-        *bound = pg_sys::CaseExpr { args: null_mut(), ..*case };
-        for when in node::each::<pg_sys::CaseWhen>(case.args) {
-            let own = node::make::<pg_sys::CaseWhen>(NodeTag::T_CaseWhen);
-            own.expr = self.bind_condition(when.expr.cast(), input)?.cast();
-            let taken = self.expr(own.expr.cast());
-            let passed = Expr::new(format_args!("{taken} IS NOT TRUE"), &taken.ty, &taken.columns);
-            self.scope().guards.push(taken);
-            own.result = self.bind(when.result.cast(), input)?.cast();
-            self.scope().guards.pop();
-            self.scope().guards.push(passed);
-            bound.args = pg_sys::lappend(bound.args, std::ptr::from_mut(own).cast());
-        }
-        bound.defresult = self.bind(case.defresult.cast(), input)?.cast();
-        self.scope().guards.truncate(outside);
-        Ok(std::ptr::from_mut(bound).cast())
     }
 
     unsafe fn bind_var(&mut self, var: &Var, input: &mut NodeId) -> Lowered<*mut Node> {
@@ -130,7 +113,8 @@ impl Lowering {
                 if var.varattno == 0 && column.ty.oid != var.vartype.to_u32() && var.vartype == pg_sys::RECORDOID {
                     column = this.whole_record(var, &column, input)?;
                 }
-                return Ok(this.placeholder(&column));
+                let value = this.placeholder(&column);
+                return Ok(this.masked(value, 0));
             }
             let entry = node::range_entry(scope.query, var.varno);
             match entry.rtekind == pg_sys::RTEKind::RTE_JOIN && var.varattno > 0 {
@@ -169,6 +153,11 @@ impl Lowering {
     pub unsafe fn expr(&mut self, bound: *mut Node) -> Expr {
         let mut expr = self.operand(bound);
         expr.comparison = self.comparison(bound).map(Rc::new);
+        if let Some(comparison) = expr.comparison.as_deref()
+            && let Some(local) = &comparison.local_time
+        {
+            expr.sql = comparison.with(&comparison.operator, 1 - local.side, &comparison.operands[1 - local.side]);
+        }
         expr
     }
 
@@ -234,10 +223,20 @@ impl Lowering {
             [1..=5, _] if negator != pg_sys::InvalidOid => Relation::Ordering { negator: types::operator_sql(negator) },
             _ => return None,
         };
-        Some(Comparison {
-            operands: operands.map(|operand| self.operand(operand)),
-            operator: types::operator_sql(call.opno),
-            relation,
+        let operands = operands.map(|operand| self.operand(operand));
+        let local_time = self.local_time(&operands);
+        Some(Comparison { operands, operator: types::operator_sql(call.opno), relation, local_time })
+    }
+
+    unsafe fn local_time(&mut self, operands: &[Expr; 2]) -> Option<LocalTime> {
+        const DAY: i64 = 24 * 3600;
+        let types = operands.each_ref().map(|operand| pg_sys::getBaseType(operand.ty.oid.into()));
+        let side = (0..2).find(|side| types[1 - side] == pg_sys::TIMESTAMPTZOID && types[*side] != types[1 - side])?;
+        let (local, slack) = (&operands[side], time_zone::largest_clock_change());
+        let is_uneven = slack >= if types[side] == pg_sys::DATEOID { DAY } else { 1 };
+        (is_uneven && operands.iter().all(|operand| !operand.columns.is_empty())).then(|| {
+            let zoned = self.ty(pg_sys::TIMESTAMPTZOID, -1, pg_sys::InvalidOid);
+            LocalTime { side, instant: Expr::new(format_args!("{local}::timestamptz"), &zoned, &local.columns), slack }
         })
     }
 

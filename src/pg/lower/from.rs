@@ -7,7 +7,6 @@ use crate::dvm::tree::{Match, NodeId, Op, Padding, Scan, Table};
 use crate::pg::lock::Lock;
 use crate::pg::{Relation, node, relation, survey, text};
 use pgrx::pg_sys::{self, JoinType, Node, NodeTag, RTEKind, RangeTblEntry, Var};
-use std::ptr::null_mut;
 use std::rc::Rc;
 
 /// The range table indexes within an item of FROM.
@@ -24,25 +23,6 @@ unsafe fn reads(expression: *mut Node, indexes: &[i32]) -> bool {
         node::cast::<Var>(node, NodeTag::T_Var)
             .is_some_and(|var| var.varlevelsup == depth && indexes.contains(&var.varno))
     })
-}
-
-/// A `Var` for each column of the entry, with its name. Dropped columns are left out.
-unsafe fn expand(entry: &mut RangeTblEntry, index: i32) -> Vec<(String, *mut Node)> {
-    let (mut names, mut vars) = (null_mut(), null_mut());
-    #[cfg(not(feature = "pg18"))]
-    pg_sys::expandRTE(entry, index, 0, -1, false, &raw mut names, &raw mut vars);
-    #[cfg(feature = "pg18")]
-    pg_sys::expandRTE(
-        entry,
-        index,
-        0,
-        pg_sys::VarReturningType::VAR_RETURNING_DEFAULT,
-        -1,
-        false,
-        &raw mut names,
-        &raw mut vars,
-    );
-    node::strings(names).into_iter().zip(node::items(vars)).collect()
 }
 
 impl Lowering {
@@ -90,7 +70,11 @@ impl Lowering {
                 [_, side] => on.push(self.condition(conjunct, &mut sides[usize::from(side)])?),
             }
         }
-        if join.jointype == JoinType::JOIN_FULL && two_sided.is_empty() {
+        // The server has no plan for a full join on anything but an equality.
+        let [left, right] = sides.map(|side| &self.tree[side].columns);
+        let has_equality =
+            on.iter().any(|predicate| predicate.equates(left, right).is_some_and(|own| own.0.local_time.is_none()));
+        if join.jointype == JoinType::JOIN_FULL && two_sided.is_empty() && has_equality {
             return Ok(self.tree.add(Op::Outer(Padding::Full, on), sides));
         }
         let mut partners =
@@ -128,18 +112,25 @@ impl Lowering {
     }
 
     pub fn table(&mut self, table: &Relation, with_children: bool) -> Rc<Table> {
+        let key_of = self.key_of;
         let describe = || {
             let (attributes, indexes) = (table.attributes(), table.indexes());
             let name = |number: &i16| Some(attributes.iter().find(|own| own.number == *number)?.name.clone());
-            let key =
-                indexes.iter().find(|index| index.is_primary).map(|index| index.keys.iter().filter_map(name).collect());
+            let is_not_null = |number: &i16| attributes.iter().any(|own| own.number == *number && own.is_not_null);
+            let mut unique: Vec<_> =
+                indexes.iter().filter(|index| index.is_key() && index.keys.iter().all(is_not_null)).collect();
+            unique.sort_by_key(|index| (!index.is_identity, &index.keys));
+            let derived = key_of(table.oid())
+                .and_then(|key| key.iter().map(|n| Some(attributes.get(*n)?.name.clone())).collect());
+            let keys =
+                derived.into_iter().chain(unique.iter().map(|index| index.keys.iter().filter_map(name).collect()));
             let indexed =
                 indexes.iter().filter(|index| index.is_complete).filter_map(|index| name(&index.keys[0])).collect();
             Rc::new(Table {
                 oid: table.oid(),
                 name: relation::name(table.oid()),
                 only: !with_children,
-                key: key.unwrap_or_default(),
+                keys: keys.collect(),
                 indexed,
             })
         };
@@ -151,7 +142,8 @@ impl Lowering {
         let (table, selected) = (self.table(&relation, entry.inh), survey::selected(self.scope().query, entry));
         let (stored, attributes) = (survey::stored(&relation, &selected), relation.attributes());
         let mut fields = Vec::new();
-        for attribute in attributes.iter().filter(|own| stored.contains(&own.number) || table.key.contains(&own.name)) {
+        let is_key = |name: &String| table.keys.first().is_some_and(|key| key.contains(name));
+        for attribute in attributes.iter().filter(|own| stored.contains(&own.number) || is_key(&own.name)) {
             let column = self.tree.column(&attribute.ty());
             self.scope().columns.insert((index, attribute.number), column.clone());
             fields.push((column, attribute.name.clone()));
@@ -186,8 +178,10 @@ impl Lowering {
             this.scope().ctes.insert(name.clone(), output.clone());
             Ok(output)
         })?;
-        let all = shared.columns.iter().chain(shared.order.iter().map(|key| &key.column)).cloned().collect();
-        let (node, mut columns) = self.tree.union(vec![(shared.node, all)]);
+        let ordinals = self.ordinals_of(shared.node);
+        let all = shared.columns.iter().chain(shared.order.iter().map(|key| &key.column)).chain(&ordinals);
+        let (node, mut columns) = self.tree.union(vec![(shared.node, all.cloned().collect())]);
+        self.ordinals.extend(columns.split_off(columns.len() - ordinals.len()));
         let mut order = shared.order;
         order.iter_mut().zip(columns.split_off(shared.columns.len())).for_each(|(key, column)| key.column = column);
         Ok(Output { node, columns, order })
@@ -223,12 +217,14 @@ impl Lowering {
             )
         };
         let mut yields = Vec::new();
-        for (_, var) in expand(entry, index) {
+        for (_, var) in node::expand(entry, index) {
             let column = self.column_for(var);
             self.scope().columns.insert((index, (*var.cast::<Var>()).varattno), column.clone());
             yields.push(column);
         }
+        let is_constant = reads.is_empty() || entry.rtekind == RTEKind::RTE_VALUES;
         let rows = self.tree.add(Op::Generate { sql, yields, reads: reads.into_iter().collect() }, []);
+        let rows = if is_constant { rows } else { self.numbered(rows) };
         Ok(self.tree.lateral(arguments, rows, false, Vec::new()))
     }
 
@@ -266,7 +262,7 @@ impl Lowering {
         let Some(whole) = whole else { return Ok(rows) };
         let column = match pg_sys::exprType(whole) == pg_sys::RECORDOID {
             true => self.tree.compute(&mut rows, self.tree.truth()),
-            false => self.named_row(whole, expand(node::range_entry(query, index), index), &mut rows)?,
+            false => self.named_row(whole, node::expand(node::range_entry(query, index), index), &mut rows)?,
         };
         self.scope().columns.insert((index, 0), column);
         Ok(rows)
@@ -274,7 +270,7 @@ impl Lowering {
 
     /// The whole row that `var` means, or NULL where an outer join has padded its flag.
     pub unsafe fn whole_record(&mut self, var: &Var, flag: &Column, input: &mut NodeId) -> Lowered<Column> {
-        let fields = expand(node::range_entry(self.scope().query, var.varno), var.varno);
+        let fields = node::expand(node::range_entry(self.scope().query, var.varno), var.varno);
         let row = self.named_row(std::ptr::from_ref(var).cast_mut().cast(), fields, input)?;
         let padded = Expr::new(format_args!("CASE WHEN {flag} THEN {row} END"), &row.ty, [flag, &row]);
         Ok(self.tree.compute(input, padded))

@@ -12,17 +12,20 @@
 mod aggregate;
 mod expression;
 mod from;
+mod guard;
 #[cfg(not(feature = "pg15"))]
 mod json;
 mod kernel;
 mod predicate;
 mod recursive;
 mod select;
+mod set_order;
 mod sublink;
 mod window;
 
+use super::Oid;
 use super::survey::{Expanded, Obstacle};
-use crate::dvm::expr::{Column, Expr, SortKey, Type};
+use crate::dvm::expr::{Column, SortKey, Type};
 use crate::dvm::tree::{NodeId, OpTree, Table};
 use pgrx::pg_sys::{Node, Query};
 use std::collections::HashMap;
@@ -53,8 +56,10 @@ struct Scope {
     columns: HashMap<(i32, i16), Column>,
     /// The aggregates and GROUPING calls, once the rows are grouped.
     aggregates: Vec<(*mut Node, Column)>,
-    /// The conditions under which the branch of CASE that is being bound is evaluated.
-    guards: Vec<Expr>,
+    /// Bound conditions. A row for which one holds never reaches the part that is being bound.
+    exits: Vec<*mut Node>,
+    /// That part is to be evaluated by an operator of its own, and so for all rows.
+    is_detached: bool,
     /// The CTEs that have been lowered, by name.
     ctes: HashMap<String, Output>,
     /// The order of the only item of FROM.
@@ -70,10 +75,18 @@ struct Lowering {
     placeholders: HashMap<u32, Column>,
     types: HashMap<(u32, i32, u32), Rc<Type>>,
     tables: HashMap<(u32, bool), Rc<Table>>,
+    key_of: KeyOf,
+    /// What is being bound goes to a function that might fail.
+    may_fail: bool,
+    /// The columns that number the rows of set-returning functions.
+    ordinals: Vec<Column>,
 }
 
+/// Gives the positions of the columns that tell a table's rows apart, if it is a stream table.
+pub type KeyOf = fn(Oid) -> Option<Vec<usize>>;
+
 /// The tree, its root and the query's columns. Constants are printed under the current settings.
-pub fn lower(query: Expanded) -> Result<(OpTree, NodeId, Vec<Column>), Obstacle> {
+pub fn lower(query: Expanded, key_of: KeyOf) -> Result<(OpTree, NodeId, Vec<Column>), Obstacle> {
     let mut lowering = Lowering {
         tree: OpTree::new(super::builtins()),
         scopes: Vec::new(),
@@ -81,14 +94,12 @@ pub fn lower(query: Expanded) -> Result<(OpTree, NodeId, Vec<Column>), Obstacle>
         placeholders: HashMap::new(),
         types: HashMap::new(),
         tables: HashMap::new(),
+        key_of,
+        may_fail: false,
+        ordinals: Vec::new(),
     };
     // SAFETY: the query is valid, and our own copy.
-    let lowered = super::subtransaction(|| unsafe { lowering.query(query.0) });
-    // Every part is folded and printed here, even one that the query itself would never reach.
-    let output = lowered.unwrap_or_else(|error| match error.state.may_be_avoidable() {
-        true => no_rule(&format!("a part of it that fails by itself ({error})")),
-        false => error.raise(),
-    })?;
+    let output = unsafe { lowering.query(query.0) }?;
     Ok((lowering.tree, output.node, output.columns))
 }
 

@@ -115,23 +115,22 @@ impl Lowering {
         }
         if let Some(bound) = moving_bound(condition) {
             let mark = self.column_for(condition);
-            *input = self.compare_with_bound(Match::Mark(mark.clone()), *input, condition, bound)?;
+            *input =
+                self.detached(|this| this.compare_with_bound(Match::Mark(mark.clone()), *input, condition, bound))?;
             return Ok(self.placeholder(&mark));
         }
         let Some(logic) = node::cast::<BoolExpr>(condition, NodeTag::T_BoolExpr) else {
             return self.bind(condition, input);
         };
-        let parts = node::items::<Node>(logic.args);
         if logic.boolop == BoolExprType::NOT_EXPR {
-            let pushed = pg_sys::negate_clause(parts[0]);
+            let pushed = pg_sys::negate_clause(node::items(logic.args)[0]);
             return if operands(pushed, BoolExprType::NOT_EXPR).is_some() {
                 self.bind(condition, input)
             } else {
                 self.bind_condition(pushed, input)
             };
         }
-        let parts = parts.into_iter().map(|part| self.bind_condition(part, input)).collect::<Lowered<Vec<_>>>()?;
-        Ok(pg_sys::makeBoolExpr(logic.boolop, node::list(parts), -1).cast())
+        self.bind_logic(logic, Self::bind_condition, input)
     }
 
     /// Joins `input` with the one row that holds the bound.
@@ -142,7 +141,8 @@ impl Lowering {
         comparison: *mut Node,
         bound: *mut Node,
     ) -> Lowered<NodeId> {
-        let mut row = self.tree.unit();
+        // The bound is the same for all rows, whichever of them reach it.
+        let (mut row, exits) = (self.tree.unit(), std::mem::take(&mut self.scope().exits));
         let has_subquery = node::any(bound, |node, _| node::tag(node) == NodeTag::T_SubLink);
         let value = if has_subquery {
             self.compute(bound, &mut row)?
@@ -151,6 +151,7 @@ impl Lowering {
             row = self.tree.add(Op::Opaque { sql, yields: vec![value.clone()], why: Afresh::Clock }, []);
             value
         };
+        self.scope().exits = exits;
         self.computed.insert(bound, value);
         let test = self.lower(comparison, &mut input);
         self.computed.remove(&bound);

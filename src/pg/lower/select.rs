@@ -26,7 +26,8 @@ impl Lowering {
             query,
             columns: Default::default(),
             aggregates: Vec::new(),
-            guards: Vec::new(),
+            exits: Vec::new(),
+            is_detached: false,
             ctes: Default::default(),
             order: Vec::new(),
         });
@@ -95,6 +96,7 @@ impl Lowering {
             true => self.scope().order.clone(),
             false => self.sort_keys(query.sortClause, &mut rows)?,
         };
+        within = self.with_set_order(within, rows);
         within.retain(|key| !keys.contains(&key.column));
         let number = self.tree.rank(&mut rows, "DISTINCT ON", keys, within, &[Function::RowNumber]);
         Ok(self.tree.filter(rows, vec![self.tree.at_most(&number[0], 1)]))
@@ -136,6 +138,7 @@ impl Lowering {
         self.computed.extend(sets.iter().copied().zip(yields.iter().cloned()));
         let reads = exprs.iter().flat_map(|expr| expr.columns.clone()).collect();
         let rows = self.tree.add(Op::Generate { sql: format!("SELECT {}", list(exprs)), yields, reads }, []);
+        let rows = self.numbered(rows);
         *input = self.tree.lateral(*input, rows, false, Vec::new());
         Ok(())
     }
@@ -148,6 +151,7 @@ impl Lowering {
         if order.is_empty() && self.tree.reachable(input).iter().any(is_recursive) {
             return no_rule("a recursive CTE under a LIMIT with no ORDER BY");
         }
+        let order = if with_ties { order } else { self.with_set_order(order, input) };
         let is_constant = |bound: *mut Node| bound.is_null() || super::expression::constant(bound).is_some();
         let value = |bound: *mut Node| (!bound.is_null()).then(|| constant_integer(bound)).flatten();
         if is_constant(offset) && is_constant(count) {

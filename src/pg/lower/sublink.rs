@@ -4,7 +4,7 @@
 //! NULL, else false. `x op ALL (q)` is `NOT (x NOT op ANY (q))`.
 
 use super::predicate::conjuncts;
-use super::{Lowered, Lowering, Output, no_rule};
+use super::{Lowered, Lowering, Output, guard, no_rule};
 use crate::dvm::expr::{Column, Columns, Expr};
 use crate::dvm::operators::aggregate::Call;
 use crate::dvm::tree::{Collect, Match, NodeId};
@@ -62,11 +62,10 @@ impl Lowering {
 
     unsafe fn scalar(&mut self, link: &SubLink, position: usize, input: &mut NodeId) -> Lowered<Column> {
         let mut output = self.query(link.subselect.cast())?;
-        let guards = self.scope().guards.clone();
-        if !guards.is_empty() && !self.tree[output.node].free.is_empty() {
-            let sql =
-                guards.iter().rfold("true".to_string(), |inner, guard| format!("CASE WHEN {guard} THEN {inner} END"));
-            let is_reached = Expr::new(sql, &guards[0].ty, guards.iter().flat_map(|guard| &guard.columns));
+        let exits = self.scope().exits.clone();
+        // It fails by itself if it has more than one row.
+        if !exits.is_empty() && !self.tree[output.node].free.is_empty() && !self.tree.is_single_row(output.node) {
+            let is_reached = self.expr(guard::unless(&exits, pg_sys::makeBoolConst(true, false)));
             output.node = self.tree.filter(output.node, vec![is_reached]);
         }
         let value = output.columns[position].clone();

@@ -2,14 +2,14 @@
 
 use super::aggregate::fold_function;
 use super::expression::{builtin_name, constant, constant_integer, function_name};
-use super::{Lowered, Lowering, no_rule};
+use super::{Lowered, Lowering, guard, no_rule};
 use crate::dvm::expr::{Column, Expr, Family, SortKey};
 use crate::dvm::operators::accumulators::{self, Method};
 use crate::dvm::operators::window::{Bound, Call, Frame, Function, Mode, RangeTest};
 use crate::dvm::sql::list;
 use crate::dvm::tree::NodeId;
 use crate::pg::datum::Layout;
-use crate::pg::{node, text};
+use crate::pg::{node, text, time_zone};
 use pgrx::pg_sys::{self, Node, NodeTag, Query, WindowClause, WindowFunc};
 
 /// The calls over one partitioning and order.
@@ -26,6 +26,15 @@ unsafe fn goes_by_rows(calls: &[&&mut WindowFunc], frame: &Frame) -> bool {
     let is_rank = |name: &String| name.ends_with("rank") || name == "cume_dist";
     let is_orderless = |name: &String| ["count", "sum", "avg", "min", "max"].contains(&name.as_str());
     !frame.excludes && !names.iter().any(is_rank) && (frame.mode == Mode::Rows || !names.iter().all(is_orderless))
+}
+
+/// The frame under which the call means the same if its peers are put in an order, if there is one.
+unsafe fn frame_without_peers(call: &WindowFunc, frame: &Frame) -> Option<Frame> {
+    match builtin_name(call.winfnoid).as_str() {
+        "row_number" | "lag" | "lead" | "ntile" => Some(Frame::whole()),
+        name if name.ends_with("rank") || name == "cume_dist" => None,
+        _ => (frame.mode == Mode::Rows && !frame.excludes).then(|| frame.clone()),
+    }
 }
 
 impl Lowering {
@@ -50,14 +59,18 @@ impl Lowering {
                 order = self.scope().order.clone();
                 frame = if frame.mode == Mode::Rows { frame } else { Frame::whole() };
             }
-            let mut calls = Vec::new();
+            let finer = self.with_set_order(order.clone(), input);
             for function in own {
-                let node: *mut Node = std::ptr::from_ref::<WindowFunc>(function).cast_mut().cast();
+                let (order, frame) = match frame_without_peers(function, &frame).filter(|_| finer != order) {
+                    Some(frame) => (finer.clone(), frame),
+                    None => (order.clone(), frame.clone()),
+                };
+                let (node, mut calls) = (std::ptr::from_ref::<WindowFunc>(function).cast_mut().cast(), Vec::new());
                 values.push((node, self.window_call(function, &frame, &mut calls, &mut input)?));
-            }
-            match specifications.iter_mut().find(|known| known.partition == partition && known.order == order) {
-                Some(known) => known.calls.extend(calls),
-                None => specifications.push(Specification { partition, order, calls }),
+                match specifications.iter_mut().find(|known| known.partition == partition && known.order == order) {
+                    Some(known) => known.calls.extend(calls),
+                    None => specifications.push(Specification { partition: partition.clone(), order, calls }),
+                }
             }
         }
         for Specification { partition, order, calls } in specifications {
@@ -109,8 +122,12 @@ impl Lowering {
             _ => None,
         };
         let Some(method) = method else {
-            let mut columns =
-                arguments.iter().map(|argument| self.compute(*argument, input)).collect::<Lowered<Vec<_>>>()?;
+            let mut columns = Vec::new();
+            for argument in arguments {
+                let is_guarded = !call.aggfilter.is_null() && guard::may_be_null(argument);
+                let filter = if is_guarded { call.aggfilter.cast() } else { std::ptr::null_mut() };
+                columns.extend(self.filtered_argument(Some(argument), filter, input)?);
+            }
             let function = self.positional(call, &columns, input)?;
             let mut sql =
                 format!("{}({})", function_name(call.winfnoid), if call.winstar { "*".into() } else { list(&columns) });
@@ -193,6 +210,7 @@ impl Lowering {
             let bound = match (mode, constant(offset).filter(|value| !value.constisnull), constant_integer(offset)) {
                 (Mode::Range, Some(value), _) => {
                     let offset = Layout::of(&expr.ty).read(value.constvalue, false).into_owned();
+                    excludes |= getBaseType(value.consttype) == INTERVALOID && time_zone::may_lead_back(&offset);
                     Bound::Range {
                         preceding,
                         test: RangeTest { function: in_range.to_u32(), offset, ty: expr.ty.clone() },

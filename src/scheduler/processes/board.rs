@@ -33,7 +33,7 @@ pub struct Board {
     /// Those that have stream tables, or have yet to be looked at.
     pub databases: ArrayVec<Database, 512>,
     pub seats: ArrayVec<Seat, 512>,
-    /// The stream tables that each seat's worker is to refresh, in order.
+    /// The stream tables that each seat's worker is to refresh or audit, in order.
     members: ArrayVec<(u32, i64), 16384>,
     seats_made: u32,
 }
@@ -117,6 +117,7 @@ impl News {
 #[derive(Clone, Debug)]
 pub enum Job {
     Refresh { members: Vec<i64>, ready: Instant },
+    Audit { members: Vec<i64> },
     Housekeeping,
 }
 
@@ -124,6 +125,7 @@ pub enum Job {
 enum Stage {
     Idle,
     Refresh { ready: Instant },
+    Audit,
     Housekeeping,
     Working,
     Finished(Outcome),
@@ -182,29 +184,29 @@ impl Board {
 
     /// Returns the seat, or `None` if the job does not fit.
     pub fn assign(&mut self, number: u32, job: &Job) -> Option<&Seat> {
-        let stage = match job {
-            Job::Refresh { members, .. } if members.len() > self.members.remaining_capacity() => return None,
-            Job::Refresh { members, ready } => {
-                self.members.extend(members.iter().map(|&id| (number, id)));
-                Stage::Refresh { ready: *ready }
-            }
-            Job::Housekeeping => Stage::Housekeeping,
+        let (stage, members) = match job {
+            Job::Refresh { members, ready } => (Stage::Refresh { ready: *ready }, &members[..]),
+            Job::Audit { members } => (Stage::Audit, &members[..]),
+            Job::Housekeeping => (Stage::Housekeeping, &[][..]),
         };
+        if members.len() > self.members.remaining_capacity() {
+            return None;
+        }
+        self.members.extend(members.iter().map(|&id| (number, id)));
         let seat = self.seat(number)?;
         seat.stage = stage;
         Some(seat)
     }
 
     pub fn take_job(&mut self, number: u32) -> Option<Job> {
+        let members = self.members.iter().filter(|(seat, _)| *seat == number).map(|(_, id)| *id).collect();
         let job = match self.seat(number)?.stage {
-            Stage::Refresh { ready } => {
-                let members = self.members.iter().filter(|(seat, _)| *seat == number).map(|(_, id)| *id).collect();
-                self.members.retain(|(seat, _)| *seat != number);
-                Job::Refresh { members, ready }
-            }
+            Stage::Refresh { ready } => Job::Refresh { members, ready },
+            Stage::Audit => Job::Audit { members },
             Stage::Housekeeping => Job::Housekeeping,
             _ => return None,
         };
+        self.members.retain(|(seat, _)| *seat != number);
         self.seat(number)?.stage = Stage::Working;
         Some(job)
     }

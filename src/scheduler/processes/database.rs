@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::audits::Audits;
 use super::board::{Job, News, with_board};
 use super::chores::Chores;
 use super::directory::{Directory, Scope};
@@ -85,6 +86,7 @@ fn max_workers() -> usize {
 #[derive(Clone, Copy)]
 enum Task {
     Refresh(Ticket),
+    Audit,
     Chores,
 }
 
@@ -97,6 +99,7 @@ struct Scheduler {
     next_survey: Instant,
     queue: Queue,
     pool: Pool<Task>,
+    audits: Audits,
     chores: Chores,
     prepared: Prepared,
     /// The relations that are being written to, and when each last was.
@@ -114,6 +117,7 @@ impl Scheduler {
             next_survey: now,
             queue: Queue::default(),
             pool: Pool::new(oid),
+            audits: Audits::new(now),
             chores: Chores::new(now),
             prepared: Prepared::default(),
             busy: BTreeMap::new(),
@@ -149,14 +153,16 @@ impl Scheduler {
             let retry = self.dispatch(allowance, now);
             let unmute = self.publish(now);
             if contended && self.has_had_its_turn(now) {
-                let next =
-                    [self.queue.earliest_ready(), self.chores_due(), self.prepared.next_look.map(|_| now + TURN)];
+                let prepared = self.prepared.next_look.map(|_| now + TURN);
+                let next = [self.queue.earliest_ready(), self.chores_due(), self.audits.due(), prepared];
                 return Departure::Until(next.into_iter().flatten().min().map(|time| time.max(now)));
             }
             let timers = [
                 self.queue.wake_at(now),
                 self.pool.wake_at(),
                 self.chores_due().filter(|&due| due > now),
+                self.audits.due().filter(|&due| due > now),
+                Some(self.audits.next_look),
                 self.survey.map(|_| self.next_survey),
                 self.prepared.next_look,
                 contended.then_some(now + TURN),
@@ -193,6 +199,7 @@ impl Scheduler {
                     self.chores.note_activity(now);
                 }
             }
+            Task::Audit => self.audits.end(outcome == Outcome::Done, now),
             Task::Chores => self.chores.end(outcome == Outcome::Done, now),
         }
     }
@@ -201,10 +208,11 @@ impl Scheduler {
     fn look_at_the_database(&mut self, now: Instant) -> bool {
         let watching = self.prepared.next_look.is_some_and(|time| time <= now);
         let scope = self.survey.filter(|_| self.next_survey <= now);
-        if !watching && scope.is_none() {
+        if !watching && scope.is_none() && now < self.audits.next_look {
             return false;
         }
         let looked = background::transaction(|| {
+            self.audits.look(now);
             if let Some(scope) = scope {
                 // Before the logs are read, so that a commit in between is seen one way or the other.
                 if scope == Scope::Everything && catalog::exists() {
@@ -224,7 +232,7 @@ impl Scheduler {
         });
         if let Err(error) = looked {
             self.next_survey = Instant::now() + RETRY;
-            if !worker::is_blocking(&error) {
+            if !error.state.is_contention() {
                 self.next_survey += RECONNECT;
                 pg::warning(error);
             }
@@ -236,19 +244,22 @@ impl Scheduler {
     fn dispatch(&mut self, allowance: usize, now: Instant) -> Option<Instant> {
         let workers = max_workers();
         loop {
-            let chores = self.chores_due().is_some_and(|due| due <= now) && self.pool.tasks().count() < workers;
+            let is_due =
+                |due: Option<Instant>| due.is_some_and(|due| due <= now) && self.pool.tasks().count() < workers;
+            let (chores, audit) = (is_due(self.chores_due()), is_due(self.audits.due()));
             let unit = self.queue.next(workers, now);
-            if unit.is_none() && !chores {
+            if unit.is_none() && !chores && !audit {
                 return None;
             }
             if !self.pool.has_idle_worker() && !self.grow(allowance, now) && !self.pool.is_empty() {
                 return Some(now + RETRY);
             }
-            let (job, task) = match unit.filter(|_| !chores) {
+            let (job, task) = match unit.filter(|_| !chores && !audit) {
                 Some(unit) => {
                     let run = self.queue.start(unit, workers, now);
                     (Job::Refresh { members: run.members, ready: run.ready }, Task::Refresh(run.ticket))
                 }
+                None if audit => (Job::Audit { members: self.audits.begin(now) }, Task::Audit),
                 None => {
                     self.chores.begin(now);
                     (Job::Housekeeping, Task::Chores)

@@ -91,11 +91,12 @@ impl Directory {
         queue.configure(units, now);
         // If this fails half-way, all of them count as new the next time.
         let old = std::mem::take(&mut self.known);
-        let mut new = Self { has_tables: !tables.is_empty(), ..Self::default() };
+        let mut new = Self { has_tables: catalog::exists() && Definition::any(), ..Self::default() };
         for (definition, table) in definitions.iter().zip(tables).filter(|(_, table)| scheduled.contains(&table.id)) {
             let id = definition.id;
             new.results.insert(definition.result, id);
-            for &relation in table.reads.iter().chain([&definition.view]).filter(|_| table.schedule.is_some()) {
+            // Writers maintain an IMMEDIATE table, and name its view if they could not.
+            for &relation in table.reads.iter().filter(|_| table.schedule.is_some()).chain([&definition.view]) {
                 new.readers.entry(relation).or_default().push(id);
             }
             let entry = (table, definition.view, definition.query.clone());

@@ -1,5 +1,6 @@
 //! The scheduler's processes, and what backends ask of them.
 
+mod audits;
 mod board;
 mod chores;
 mod database;

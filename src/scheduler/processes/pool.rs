@@ -64,7 +64,7 @@ impl<T> Pool<T> {
     pub fn assign(&mut self, job: &Job, task: T) -> Result<(), T> {
         let unit = match job {
             Job::Refresh { members, .. } => members.first().copied(),
-            Job::Housekeeping => None,
+            Job::Audit { .. } | Job::Housekeeping => None,
         };
         let favourite = unit.and_then(|unit| self.favourites.get(&unit).copied());
         let idle = self.workers.iter_mut().filter(|worker| worker.task.is_none());

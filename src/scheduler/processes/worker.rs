@@ -63,22 +63,29 @@ pub fn main(number: u32) {
 pub fn perform(job: &Job) -> Outcome {
     let outcome = match job {
         Job::Refresh { members, ready } => refresh(members, ready.elapsed()),
-        Job::Housekeeping => keep_house().unwrap_or_else(|error| {
-            // The extension may just have been dropped.
-            if !is_blocking(&error) && background::transaction(catalog::exists).unwrap_or(true) {
-                pg::warning(error);
-            }
-            Outcome::Failed
-        }),
+        Job::Audit { members } => audit(members).unwrap_or_else(report),
+        Job::Housekeeping => keep_house().unwrap_or_else(report),
     };
     background::reset_session();
     background::show(None);
     outcome
 }
 
-/// Whether the error came of another transaction, and so says nothing about ours.
-pub fn is_blocking(error: &Error) -> bool {
-    matches!(&error.state.0, b"55P03" | b"40P01" | b"40001")
+fn report(error: Error) -> Outcome {
+    // The extension may just have been dropped.
+    if !error.state.is_contention() && background::transaction(catalog::exists).unwrap_or(true) {
+        pg::warning(error);
+    }
+    Outcome::Failed
+}
+
+fn audit(ids: &[i64]) -> Result<Outcome> {
+    background::show(Some("checking definitions"));
+    let mut is_complete = true;
+    for &id in ids {
+        is_complete &= background::transaction(|| refresh::audit::audit(id))?;
+    }
+    Ok(if is_complete { Outcome::Done } else { Outcome::Blocked })
 }
 
 fn refresh(ids: &[i64], queue_wait: Duration) -> Outcome {
@@ -92,7 +99,7 @@ fn refresh(ids: &[i64], queue_wait: Duration) -> Outcome {
         }
     });
     attempt.unwrap_or_else(|error| {
-        if is_blocking(&error) {
+        if error.state.is_contention() {
             return Outcome::Blocked;
         }
         let recorded = background::transaction(|| record_failure(ids, start, queue_wait, &error));
@@ -120,14 +127,14 @@ fn claim(ids: &[i64]) -> Option<Vec<Definition>> {
     ids.iter().map(|&id| Definition::find(id).filter(|own| schedule_of(own) != Some(Schedule::Manual))).collect()
 }
 
-/// A message can quote data, so in a diamond group it is shown to no other owner.
+/// A message can quote data, so it is shown to no other owner than that of the table whose it is.
 fn record_failure(ids: &[i64], start: Timestamp, queue_wait: Duration, error: &Error) {
     if !catalog::exists() {
         return;
     }
     let members: Vec<_> =
         ids.iter().collect::<BTreeSet<_>>().into_iter().filter_map(|&id| Definition::find(id)).collect();
-    let culprit = members.iter().find(|member| refresh::is_blamed(error, member));
+    let culprit = error.particulars.blame.as_ref();
     let has_one_owner = members.iter().map(|member| relation::owner(member.result)).collect::<BTreeSet<_>>().len() == 1;
     if !members.is_empty() {
         let message = format!("could not refresh {}: {error}", list(members.iter().map(Definition::name)));
@@ -137,7 +144,12 @@ fn record_failure(ids: &[i64], start: Timestamp, queue_wait: Duration, error: &E
         let in_group = |cause: &str| Error::new(SqlState::WRONG_STATE, format!("its diamond group failed: {cause}"));
         let shown = match culprit {
             Some(culprit) if culprit.id == member.id => error.clone(),
-            Some(culprit) => in_group(&format!("see {}", culprit.name())),
+            Some(culprit) if ids.contains(&culprit.id) => in_group(&format!("see {}", culprit.name)),
+            Some(culprit) => {
+                let owner = |id| relation::owner(Definition::find(id)?.result);
+                let cause = if owner(culprit.id) == owner(member.id) { &error.message } else { "see the server's log" };
+                Error::new(error.state, format!("could not maintain stream table {}: {cause}", culprit.name))
+            }
             None if has_one_owner => error.clone(),
             None => in_group("see the server's log"),
         };

@@ -196,12 +196,14 @@ pub struct Accumulators {
     /// Each call's function and result type, and the parts that it reads.
     calls: Vec<(Function, std::rc::Rc<Type>, Vec<usize>)>,
     pub has_spellings: bool,
+    /// The part that counts the rows whose spelling a group may show, unless it may show any.
+    spelled_by: Option<usize>,
 }
 
 impl Accumulators {
     pub fn new(aggregate: &Aggregate, server: &dyn Server) -> Self {
         let has_spellings = aggregate.keys.iter().any(|key| !key.ty.equal_is_identical);
-        let mut this = Self { parts: Vec::new(), calls: Vec::new(), has_spellings };
+        let mut this = Self { parts: Vec::new(), calls: Vec::new(), has_spellings, spelled_by: None };
         for call in &aggregate.calls {
             let fold = call.fold.as_ref().expect("the aggregate accumulates");
             let methods: &[_] = match fold.function {
@@ -216,6 +218,7 @@ impl Accumulators {
             let parts = parts.map(|(method, argument)| this.part(method, argument, server)).collect();
             this.calls.push((fold.function, call.column.ty.clone(), parts));
         }
+        this.spelled_by = aggregate.spelled_by.as_ref().map(|argument| this.part(Method::Count, argument, server));
         this
     }
 
@@ -228,7 +231,9 @@ impl Accumulators {
 
     /// A group of rows that all have exactly this key.
     pub fn group(&self, key: &Row, rows: i64, parts: Vec<Part>) -> Group {
-        let spellings = Vec::from_iter((self.has_spellings && rows != 0).then(|| (key.clone(), rows)));
+        let spelled =
+            if let Some(Part::Count(count)) = self.spelled_by.map(|part| &parts[part]) { *count } else { rows };
+        let spellings = Vec::from_iter((self.has_spellings && spelled != 0).then(|| (key.clone(), spelled)));
         Group { rows, spellings, parts }
     }
 

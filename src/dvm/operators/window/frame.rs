@@ -39,7 +39,7 @@ pub struct Frame {
     pub mode: Mode,
     pub start: Bound,
     pub end: Bound,
-    /// It has an EXCLUDE clause, or an offset that is not a plain constant.
+    /// It has an EXCLUDE clause, or an offset that is not a plain constant or can point the wrong way.
     pub excludes: bool,
     pub sql: String,
 }

@@ -232,6 +232,11 @@ impl<'a> WindowOperator<'a> {
         {
             index -= 1;
         }
+        let require_even =
+            |row: &Row| self.methods.iter().all(|own| own.moves_evenly(self, row)).then_some(()).ok_or(GiveUp);
+        if run.has(index - 1)? {
+            require_even(&run[index - 1])?;
+        }
         let cap = self.window.cap.as_ref().map(|(rank, bound)| (self.stage.position(rank), *bound));
         let is_beyond = |row: &Row| cap.is_some_and(|(rank, bound)| row[rank].word().is_none_or(|rank| rank > bound));
         if run.has(index - 1)? && is_beyond(&run[index - 1]) {
@@ -247,6 +252,7 @@ impl<'a> WindowOperator<'a> {
         let (mut passed, mut since, mut beyond) = (0, 0, false);
         while run.has(index)? {
             self.server.check_for_interrupts();
+            require_even(&run[index])?;
             since += 1;
             while let Some(ordering) =
                 places.get(passed).map(|place| self.compare_places(place, &run[index])).filter(|o| o.is_le())

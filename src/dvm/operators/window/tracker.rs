@@ -6,7 +6,7 @@ use super::{Bound, Call, Function, Strategy, Window};
 use crate::batch::{Row, Value};
 use crate::dvm::expr::{Column, Family};
 use crate::dvm::operators::accumulators::{self, Sum};
-use crate::dvm::operators::{Comparator, InRange, Server};
+use crate::dvm::operators::{Comparator, Evenness, InRange, Server};
 use crate::dvm::plan::Stage;
 use std::iter::Peekable;
 
@@ -15,6 +15,7 @@ struct Edge {
     bound: Bound,
     is_end: bool,
     in_range: Option<InRange>,
+    evenness: Option<Evenness>,
 }
 
 impl Edge {
@@ -88,12 +89,12 @@ impl Method {
         let framed = matches!(call.function, Function::Nth(..) | Function::Last(_) | Function::Fold { .. });
         let edge = |(bound, is_end): (&Bound, bool)| {
             let bound = if framed { bound.clone() } else { Bound::Unbounded };
-            let in_range = if let Bound::Range { test, .. } = &bound {
-                Some(server.in_range(test, &window.order[0].column.ty))
-            } else {
-                None
+            let Bound::Range { test, preceding } = &bound else {
+                return Edge { bound, is_end, in_range: None, evenness: None };
             };
-            Edge { bound, is_end, in_range }
+            let key = &window.order[0];
+            let evenness = server.evenness(test, &key.column.ty, *preceding != key.descending);
+            Edge { in_range: Some(server.in_range(test, &key.column.ty)), evenness, bound, is_end }
         };
         let is_extreme = matches!(
             call.function,
@@ -119,6 +120,13 @@ impl Method {
 
     fn is_whole(&self) -> bool {
         self.strategy == Strategy::Whole
+    }
+
+    /// Whether the frames of the rows around `row` move in step with them. Near a month's end or a
+    /// change of the clocks they may not, and then only the server's own pass gives its values.
+    pub fn moves_evenly(&self, operator: &WindowOperator, row: &Row) -> bool {
+        let mut tests = self.edges.iter().flat_map(|edge| &edge.evenness);
+        tests.all(|is_even| row[operator.order[0].position].word().is_none_or(is_even))
     }
 
     /// Whether the RANGE frame of `row` reaches as far as `place`.

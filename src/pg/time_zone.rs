@@ -1,0 +1,93 @@
+//! Where the calendar and the session's time zone make time uneven.
+
+use super::datum::Layout;
+use crate::batch::Value;
+use crate::dvm::expr::Type;
+use pgrx::pg_sys::{self, Datum};
+
+const HOUR: i64 = 3600 * 1_000_000;
+/// No change of the clocks, and no month's end, disorders times that are further apart than this.
+const REACH: i64 = 25 * HOUR;
+/// How far a time may be from one that was found even, and be taken for even itself.
+const LEEWAY: i64 = HOUR;
+
+/// The most seconds by which the clocks of the session's time zone ever change at once.
+pub(super) fn largest_clock_change() -> i64 {
+    /// The year 2100. By then every zone repeats its rules.
+    const END: i64 = 4_102_444_800;
+    let (mut time, mut largest) = (-END, 0);
+    let (mut before, mut after, mut boundary, mut is_summer) = (0, 0, 0, [0; 2]);
+    // SAFETY: it only reads the zone, and writes to the places given.
+    while time < END
+        && unsafe {
+            let ([was, is], zone) = (&mut is_summer, pg_sys::session_timezone);
+            pg_sys::pg_next_dst_boundary(&time, &raw mut before, was, &raw mut boundary, &raw mut after, is, zone) == 1
+        }
+    {
+        (time, largest) = (boundary, largest.max((after - before).abs()));
+    }
+    largest
+}
+
+/// # Safety
+/// The function takes such arguments, and gives a time.
+unsafe fn time_of(function: unsafe fn(pg_sys::FunctionCallInfo) -> Datum, arguments: &[Option<Datum>]) -> i64 {
+    // SAFETY: see above.
+    unsafe { pgrx::direct_function_call_as_datum(function, arguments) }.expect("it is strict").value() as i64
+}
+
+/// The months, days and microseconds of an interval.
+fn parts(interval: &Value) -> Option<[i64; 3]> {
+    let (time, rest) = interval.bytes()?.split_first_chunk()?;
+    let ([days, months], []) = rest.as_chunks() else { return None };
+    Some([i32::from_ne_bytes(*months).into(), i32::from_ne_bytes(*days).into(), i64::from_ne_bytes(*time)])
+}
+
+/// Whether adding the interval can lead to an earlier time, as `1 month -29 days` can.
+pub(super) fn may_lead_back(interval: &Value) -> bool {
+    parts(interval).is_some_and(|parts @ [months, days, time]| {
+        let least_days = months * if months > 0 { 28 } else { 31 } + days + time.div_euclid(24 * HOUR);
+        parts.iter().any(|part| *part < 0) && least_days < 1
+    })
+}
+
+/// A test of whether the times around a given one keep their order when `interval` is added to them,
+/// or subtracted. They do not where the clocks change, or where the days of a month's end fall
+/// together. `None` if all values of the type do.
+pub fn shifts_evenly(ty: &Type, interval: &Value, subtract: bool) -> Option<Box<dyn Fn(i64) -> bool>> {
+    let has_zone = match super::types::cache_entry(ty.oid.into()).type_id {
+        pg_sys::TIMESTAMPTZOID => true,
+        pg_sys::TIMESTAMPOID => false,
+        _ => return None,
+    };
+    let [months, days, _] = parts(interval).filter(|[months, ..]| *months != i64::from(i32::MAX))?;
+    if months == 0 && (days == 0 || !has_zone || largest_clock_change() == 0) {
+        return None;
+    }
+    let shift = match (has_zone, subtract) {
+        (true, true) => pg_sys::timestamptz_mi_interval,
+        (true, false) => pg_sys::timestamptz_pl_interval,
+        (false, true) => pg_sys::timestamp_mi_interval,
+        (false, false) => pg_sys::timestamp_pl_interval,
+    };
+    let (interval, last_even) = (interval.owned(), std::cell::Cell::new(None::<i64>));
+    Some(Box::new(move |time| {
+        if last_even.get().is_some_and(|even| even.abs_diff(time) <= LEEWAY as u64)
+            || [i64::MIN, i64::MAX].contains(&time)
+        {
+            return true;
+        }
+        let (mut holder, around) =
+            (super::datum::Holder::default(), [-1, 0, 1].map(|side| time + side * (REACH + LEEWAY)));
+        let interval = Some(holder.hold(Layout::Fixed(16), &interval));
+        let keeps_distances = |moved: [i64; 3]| (0..2).all(|n| moved[n + 1] - moved[n] == REACH + LEEWAY);
+        // SAFETY: each function is given a time, and the first also an interval.
+        let is_even = unsafe {
+            keeps_distances(around.map(|time| time_of(shift, &[Some(time.into()), interval])))
+                && (!has_zone
+                    || keeps_distances(around.map(|time| time_of(pg_sys::timestamptz_timestamp, &[Some(time.into())]))))
+        };
+        last_even.set(is_even.then_some(time));
+        is_even
+    }))
+}

@@ -1,0 +1,61 @@
+//! Runs the query of a stream table's view, as the current role.
+//!
+//! That role needs no privilege on the view itself, and all that the query takes on what it reads.
+//! Row locks are left out, also those of the views within.
+
+use super::spi::Receiver;
+use super::{Oid, node, query, relation, text, with_scratch_memory};
+use crate::batch::Value;
+use pgrx::pg_sys::{self, Query};
+use std::ptr::null_mut;
+
+/// Gives `work` the query after rewriting, and the text that it goes by.
+fn rewritten<T>(view: Oid, work: impl FnOnce(*mut Query, *const std::ffi::c_char) -> T) -> T {
+    // SAFETY: the text is one SELECT of one relation, which is rewritten into one query.
+    with_scratch_memory(|| unsafe {
+        let sql = format!("SELECT * FROM {}", relation::name(view));
+        let select = query::parse_select(&sql);
+        node::permissions(select, node::range_entry(select, 1)).requiredPerms = 0;
+        let select = node::items(pg_sys::QueryRewrite(select))[0];
+        query::drop_row_locks(select);
+        work(select, text::allocate(&sql))
+    })
+}
+
+/// Fails unless the query may be run. Evaluates nothing.
+pub fn check_rights(view: Oid) {
+    // SAFETY: the lists are the rewriter's.
+    rewritten(view, |select, _| unsafe {
+        for query in node::queries(select.cast()) {
+            #[cfg(feature = "pg15")]
+            pg_sys::ExecCheckRTPerms((*query).rtable, true);
+            #[cfg(not(feature = "pg15"))]
+            pg_sys::ExecCheckPermissions((*query).rtable, (*query).rteperminfos, true);
+        }
+    });
+}
+
+/// The number of rows that the planner expects.
+pub fn estimate(view: Oid) -> f64 {
+    // SAFETY: a SELECT has a plan.
+    rewritten(view, |select, sql| unsafe { (*(*pg_sys::pg_plan_query(select, sql, 0, null_mut())).planTree).plan_rows })
+}
+
+/// Visits the rows, under the active snapshot.
+pub fn run(view: Oid, visit: &mut dyn FnMut(&[Value])) {
+    let mut receiver = Receiver::new(visit);
+    // SAFETY: this is the executor's own sequence, and the receiver outlives it.
+    rewritten(view, |select, sql| unsafe {
+        let plan = pg_sys::pg_plan_query(select, sql, pg_sys::CURSOR_OPT_PARALLEL_OK as i32, null_mut());
+        let (snapshot, receiver) = (pg_sys::GetActiveSnapshot(), (&raw mut receiver).cast());
+        let query = pg_sys::CreateQueryDesc(plan, sql, snapshot, null_mut(), receiver, null_mut(), null_mut(), 0);
+        pg_sys::ExecutorStart(query, 0);
+        #[cfg(not(feature = "pg18"))]
+        pg_sys::ExecutorRun(query, pg_sys::ScanDirection::ForwardScanDirection, 0, true);
+        #[cfg(feature = "pg18")]
+        pg_sys::ExecutorRun(query, pg_sys::ScanDirection::ForwardScanDirection, 0);
+        pg_sys::ExecutorFinish(query);
+        pg_sys::ExecutorEnd(query);
+        pg_sys::FreeQueryDesc(query);
+    });
+}
