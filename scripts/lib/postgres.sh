@@ -75,7 +75,8 @@ extension_cargo() {
     PGRX_PG_CONFIG_PATH=$pg_config \
         C_INCLUDE_PATH=$root/scripts/include:$("$pg_config" --includedir) \
         CARGO_TARGET_DIR=$CARGO_TARGET_DIR/pg$major \
-        cargo "$1" --manifest-path "$root/Cargo.toml" --locked --features "pg$major" "${@:2}"
+        cargo "$1" --manifest-path "${extension_manifest:-$root/Cargo.toml}" --locked \
+        --features "pg$major" "${@:2}"
 }
 
 # Usage: build_extension PROFILE. Sets `library`, `control` and `sql_files`, from PGT_BUILD_DIR

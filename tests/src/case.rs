@@ -2,14 +2,15 @@
 //!
 //! A case is plain SQL: the set-up, then `-- stream: NAME` before each query, then `-- step`
 //! before each change. `-- step: any` allows a recompute after that step. `-- option:` takes
-//! `exact` (compare numbers as text), `no-churn`, `may-recompute` and `deferred-only`.
+//! `exact` (compare numbers as text), `no-churn`, `may-recompute`, `deferred-only`, and `from-16` or
+//! its kin for the oldest PostgreSQL that can run the case.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::Stream;
 
-const OPTIONS: [&str; 4] = ["exact", "no-churn", "may-recompute", "deferred-only"];
+const OPTIONS: [&str; 7] = ["exact", "no-churn", "may-recompute", "deferred-only", "from-16", "from-17", "from-18"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Step {
@@ -76,6 +77,10 @@ impl Case {
 
     pub fn has(&self, option: &str) -> bool {
         self.options.iter().any(|given| given == option)
+    }
+
+    pub fn runs_on(&self, major: i64) -> bool {
+        !(major + 1..=18).any(|later| self.has(&format!("from-{later}")))
     }
 
     pub fn streams(&self) -> impl Iterator<Item = Stream<'_>> {

@@ -72,6 +72,19 @@ impl Cluster {
         copy
     }
 
+    /// Has it start from other programs the next time, as after a new package is installed.
+    pub fn use_programs(&mut self, bin: &Path) {
+        self.bin = bin.into();
+    }
+
+    /// Empties the server's log, and returns what it held.
+    pub fn take_log(&self) -> String {
+        let path = self.folder().join("log");
+        let log = String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();
+        let _ = fs::File::options().write(true).truncate(true).open(path);
+        log
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -146,12 +159,17 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            let log = fs::read(self.folder().join("log")).unwrap_or_default();
-            let tail = String::from_utf8_lossy(&log[log.len().saturating_sub(3000)..]);
-            eprintln!("the log of {} ends:\n{tail}", self.server.host);
-        }
         let _ = self.program("pg_ctl").args(["stop", "-m", "immediate"]).output();
+        let log = self.take_log();
+        if std::thread::panicking() {
+            eprintln!(
+                "the log of {} ends:\n{}",
+                self.server.host,
+                &log[log.floor_char_boundary(log.len().saturating_sub(3000))..]
+            );
+        } else if let Some(line) = log.lines().find(|line| line.contains("after an internal error")) {
+            panic!("a recompute made up for a bug: {line}");
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Runs cases: after every step, each stream table must equal its query.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use crate::case::Case;
@@ -89,6 +90,7 @@ impl Runner {
             case,
             when: "at creation".into(),
             recomputed: None,
+            seen: HashMap::new(),
         };
         run.db.configure(&self.variant.settings);
         let outcome = run.all(if case.has("no-churn") { 0 } else { rounds }, seed);
@@ -112,6 +114,8 @@ struct Run<'a> {
     when: String,
     /// The first needless recompute. It is reported last, since a wrong result matters more.
     recomputed: Option<Failure>,
+    /// The last refresh of each stream table that has been looked at.
+    seen: HashMap<String, i64>,
 }
 
 impl Run<'_> {
@@ -122,6 +126,7 @@ impl Run<'_> {
         let churn = (rounds > 0).then(|| Churn::new(&self.db, seed)).transpose();
         let mut churn = self.blame(Fault::Invalid, "churn", churn)?;
         case.streams().try_for_each(|stream| self.create(stream))?;
+        case.streams().try_for_each(|stream| self.check_history(stream, true))?;
         for (index, step) in case.steps.iter().enumerate() {
             self.when = format!("after step {}", index + 1);
             self.blame(Fault::Error, "write", self.db.try_run(&step.script))?;
@@ -154,18 +159,27 @@ impl Run<'_> {
     }
 
     fn refresh_all(&mut self, may_recompute: bool) -> Result<(), Failure> {
-        let strict = self.mode == Mode::Differential && !may_recompute && !self.case.has("may-recompute");
+        let may_recompute = may_recompute || self.mode == Mode::Full || self.case.has("may-recompute");
         for stream in self.case.streams() {
             if self.mode != Mode::Immediate {
                 self.blame(Fault::Error, stream.name, self.db.try_run(&stream.refresh_sql()))?;
             }
             self.compare(stream)?;
-            if strict && self.recomputed.is_none() {
-                let reason = self.db.try_recompute_reason(stream);
-                let reason = self.blame(Fault::Error, stream.name, reason)?;
-                self.recomputed = reason.map(|why| self.failure(Fault::Recomputed, stream.name, why));
-            }
         }
+        self.case.streams().try_for_each(|stream| self.check_history(stream, may_recompute))
+    }
+
+    fn check_history(&mut self, stream: Stream, may_recompute: bool) -> Result<(), Failure> {
+        let reasons = self.db.try_recomputes_since(stream, self.seen.entry(stream.name.into()).or_default());
+        // AUTO may choose to, but only for thousands of changes.
+        let is_by_choice = |why: &String| {
+            let changes =
+                why.strip_prefix("recomputing costs less than applying ").and_then(|rest| rest.split(' ').next());
+            self.mode == Mode::Auto && changes.and_then(|changes| changes.parse().ok()) >= Some(2000)
+        };
+        let needless = self.blame(Fault::Error, stream.name, reasons)?.into_iter().find(|why| !is_by_choice(why));
+        let failure = needless.filter(|_| !may_recompute).map(|why| self.failure(Fault::Recomputed, stream.name, why));
+        self.recomputed = self.recomputed.take().or(failure);
         Ok(())
     }
 

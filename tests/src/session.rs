@@ -6,7 +6,7 @@ use std::fmt;
 use std::io::{Read, Write};
 use std::sync::mpsc::{Receiver, channel};
 
-use postgres::error::DbError;
+use postgres::error::{DbError, ErrorPosition};
 use postgres::types::Type;
 use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 
@@ -20,10 +20,14 @@ pub fn literal(text: &str) -> String {
 }
 
 /// A report from the server, or a broken connection (SQLSTATE 08006).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct SqlError {
     pub code: String,
     pub hint: Option<String>,
+    /// The schema, table and constraint that it is about.
+    pub subject: Box<[Option<String>; 3]>,
+    /// The character at fault in a query other than the statement, and that query.
+    pub position: Option<(u32, String)>,
     /// The message, then the detail, hint and context, a line each.
     pub text: String,
 }
@@ -60,6 +64,11 @@ impl From<&DbError> for SqlError {
         Self {
             code: report.code().code().into(),
             hint: report.hint().map(Into::into),
+            subject: [report.schema(), report.table(), report.constraint()].map(|name| name.map(Into::into)).into(),
+            position: match report.position() {
+                Some(ErrorPosition::Internal { position, query }) => Some((*position, query.clone())),
+                _ => None,
+            },
             text: lines.into_iter().flatten().collect::<Vec<_>>().join("\n"),
         }
     }
@@ -67,7 +76,7 @@ impl From<&DbError> for SqlError {
 
 impl From<postgres::Error> for SqlError {
     fn from(error: postgres::Error) -> Self {
-        let lost = || Self { code: "08006".into(), hint: None, text: format!("{error}: {:?}", error.source()) };
+        let lost = || Self { code: "08006".into(), text: format!("{error}: {:?}", error.source()), ..Self::default() };
         error.as_db_error().map_or_else(lost, Into::into)
     }
 }
@@ -85,20 +94,25 @@ pub struct Session {
     pub pid: i32,
     client: RefCell<Client>,
     notices: Receiver<String>,
+    /// The warnings of internal errors, for which a recompute has made up.
+    bugs: Receiver<SqlError>,
 }
 
 impl Session {
     pub(crate) fn open(server: &Server, database: &str) -> Result<Self, SqlError> {
-        let (sender, notices) = channel();
+        let ((sender, notices), (bug_sender, bugs)) = (channel(), channel());
         let client = Config::new()
             .host(&server.host)
             .port(server.port)
             .user(&server.user)
             .dbname(database)
-            .notice_callback(move |notice| drop(sender.send(SqlError::from(&notice).text)))
+            .notice_callback(move |notice| match SqlError::from(&notice) {
+                bug if bug.code.starts_with("XX") => drop(bug_sender.send(bug)),
+                notice => drop(sender.send(notice.text)),
+            })
             .connect(NoTls)?;
-        let mut session =
-            Self { server: server.clone(), database: database.into(), pid: 0, client: RefCell::new(client), notices };
+        let (server, client) = (server.clone(), RefCell::new(client));
+        let mut session = Self { server, database: database.into(), pid: 0, client, notices, bugs };
         // The time limit turns an unwanted block into a failure. JIT only slows tiny queries.
         let rows = session.try_run("SET statement_timeout = '60s'; SET jit = off; SELECT pg_backend_pid()")?;
         session.pid = first_value(rows).parse().expect("a process id");
@@ -110,9 +124,17 @@ impl Session {
         self.server.connect(&self.database)
     }
 
-    /// Runs one or more statements, and returns the rows of them all.
+    pub fn major_version(&self) -> i64 {
+        self.number("SHOW server_version_num") / 10_000
+    }
+
+    /// Runs one or more statements, and returns the rows of them all. A warning of an internal error
+    /// counts as that error.
     pub fn try_run(&self, sql: &str) -> Result<Vec<Row>, SqlError> {
         let messages = self.client.borrow_mut().simple_query(sql)?;
+        if let Some(bug) = self.bugs.try_iter().last() {
+            return Err(bug);
+        }
         let rows = messages.iter().filter_map(|message| match message {
             SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|i| row.get(i).map(Into::into)).collect()),
             _ => None,

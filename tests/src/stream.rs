@@ -130,6 +130,25 @@ impl Session {
         })
     }
 
+    /// Why it was recomputed, each time since its history had the refresh `after`, and the latest
+    /// refresh. This serves IMMEDIATE tables too, whose writers record only recomputes.
+    pub fn try_recomputes_since(&self, stream: Stream, after: &mut i64) -> Result<Vec<String>, SqlError> {
+        let history = format!("pgtrickle.get_refresh_history({}, 100)", literal(stream.name));
+        let rows = self.try_run(&format!(
+            "SELECT refresh_id, CASE action WHEN 'FULL' THEN reason END FROM {history} WHERE refresh_id > {after}"
+        ))?;
+        *after = rows.iter().filter_map(|row| row[0].as_ref()?.parse().ok()).max().unwrap_or(*after);
+        Ok(rows.into_iter().filter_map(|mut row| row.pop()?).collect())
+    }
+
+    /// Asserts that it equals its query with no refresh, and was recomputed only to be filled.
+    #[track_caller]
+    pub fn assert_maintained(&self, stream: Stream) {
+        self.assert_current(stream);
+        let reasons = self.try_recomputes_since(stream, &mut 0).expect("the history is readable");
+        assert!(reasons.len() <= 1, "{} was recomputed: {reasons:?}", stream.name);
+    }
+
     #[track_caller]
     pub fn plan(&self, stream: Stream) -> serde_json::Value {
         let name = literal(stream.name);

@@ -1,60 +1,11 @@
 //! Dumps, copies and upgrades, taken with changes pending and the scheduler running.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
-use harness::{Cluster, Database, Mode, Server, Session, Stream, output};
+use harness::{Cluster, Database, Server, output};
 
+use crate::support::backup::*;
 use crate::support::*;
-
-const MANUAL: [Stream; 5] = [ROWS, TOTALS, JOINED, RUNNING, GRAND];
-const SCHEDULED: Stream = TOTALS.named("scheduled");
-const IMMEDIATE: Stream = Stream::new("immediate", "SELECT grp, label FROM public.dim");
-
-/// Stream tables of every kind, over a source whose column numbers a dump will change.
-fn populate(db: &Session) {
-    db.run(&format!(
-        "CREATE EXTENSION pg_trickle; {TABLES}
-         ALTER TABLE src DROP v; ALTER TABLE src ADD v int; {DATA}"
-    ));
-    db.create_all(Mode::Differential, &MANUAL);
-    db.create_scheduled("0s", SCHEDULED);
-    db.create_in(Mode::Immediate, IMMEDIATE);
-    db.run("CREATE INDEX mine ON st_totals (total)");
-    assert_working(db, &MANUAL);
-    write(db);
-}
-
-fn assert_carries_on(db: &Session) {
-    assert_eq!(db.stream_tables().len(), MANUAL.len() + 2);
-    db.wait_until_current(SCHEDULED);
-    // After a restore, writers maintain an IMMEDIATE table once the scheduler has rebuilt it.
-    harness::wait_until("it is rebuilt", || {
-        db.count("pgtrickle.pgt_status() WHERE name = 'public.immediate' AND is_populated") == 1
-    });
-    db.run("UPDATE dim SET label = 'restored' WHERE grp = 1");
-    db.assert_current(IMMEDIATE);
-    assert_working(db, &MANUAL);
-    db.wait_until_current(SCHEDULED);
-    db.refused("DELETE FROM st_totals");
-    db.refused("DROP TABLE src");
-    db.create(ROWS.named("newer"));
-    db.run("DROP INDEX mine");
-}
-
-fn empty_database(server: &Server) -> Database {
-    Database::bare(server, "TEMPLATE template0")
-}
-
-/// Dumps `source` with pg_dump's `options`, and loads it into `target` with `loader`.
-fn transfer(source: &Session, options: &[&str], target: &Session, loader: &[&str]) {
-    let folder = tempfile::tempdir().expect("a folder");
-    let dump = folder.path().join("dump");
-    output(source.server.client("pg_dump").args(options).arg("-f").arg(&dump).arg(&source.database));
-    output(target.server.client(loader[0]).args(["-d", &target.database]).args(&loader[1..]).arg(&dump));
-}
-
-const PSQL: [&str; 4] = ["psql", "-X", "--set=ON_ERROR_STOP=1", "-f"];
 
 fn dump_into_another_cluster(options: &[&str], loader: &[&str]) {
     let source = empty_database(&Server::shared());
@@ -118,10 +69,8 @@ fn a_database_made_from_a_template() {
 
 /// `PGT_BIN_15` and its kin name a staged installation; otherwise `scripts/server` builds one.
 fn programs_of(major: &str) -> PathBuf {
-    let bin = std::env::var(format!("PGT_BIN_{major}")).unwrap_or_else(|_| {
-        let mut script = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/server"));
-        output(script.arg("prefix").env("PG_MAJOR", major).env_remove("PG_CONFIG"))
-    });
+    let bin =
+        std::env::var(format!("PGT_BIN_{major}")).unwrap_or_else(|_| output(script("server", major).arg("prefix")));
     bin.trim().into()
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use harness::case::Case;
 use harness::runner::{FORCED_FAN_OUT, Fault, Runner, Variant};
-use harness::{Mode, env_or};
+use harness::{Mode, Server, env_or};
 
 /// `PGT_CASES` is a comma-separated list of parts of case names, or of absolute paths.
 fn chosen_cases() -> Vec<Case> {
@@ -26,6 +26,8 @@ fn run(variant: Variant, rounds: u32) {
     let (rounds, seed) = (env_or("PGT_ROUNDS", rounds), env_or("PGT_SEED", 1));
     let mut cases = chosen_cases();
     cases.retain(|case| variant.mode != Mode::Immediate || !case.has("deferred-only"));
+    let major = Server::shared().connect("postgres").major_version();
+    cases.retain(|case| case.runs_on(major));
     let mut runner = Runner::new(variant.clone());
     let mut failed = 0;
     for case in &cases {

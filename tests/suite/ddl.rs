@@ -212,3 +212,44 @@ fn a_rewrite_of_a_column_that_no_query_names() {
     db.refused("ALTER TABLE narrow ALTER grp TYPE int USING 0").assert_mentions(narrow.name);
     assert_working(&db, &[whole, narrow]);
 }
+
+#[test]
+fn a_cascade_goes_through_a_diamond() {
+    let db = database();
+    let before = inventory(&db);
+    for drop in
+        ["SELECT pgtrickle.drop_stream_table('a', true)", "DROP TABLE a CASCADE", "ALTER TABLE src DROP v CASCADE"]
+    {
+        db.create(ROWS.named("a"));
+        db.create(Stream::new("b", "SELECT id FROM a"));
+        db.create_in(Mode::Immediate, Stream::new("c", "SELECT id FROM a JOIN b USING (id)"));
+        db.run(drop);
+        assert_eq!(inventory(&db), before, "{drop}");
+    }
+}
+
+#[test]
+fn a_replacement_that_changes_nothing_holds_up_no_one() {
+    let db = database();
+    let deploy = TOTALS.call_sql("create_or_replace_stream_table", "NULL, 'IMMEDIATE'");
+    db.run(&deploy);
+    db.run(&format!("BEGIN; {deploy}"));
+    let other = db.another();
+    other.run("SET lock_timeout = '5s'");
+    write(&other);
+    other.assert_maintained(TOTALS);
+}
+
+#[test]
+fn it_is_created_while_a_statement_or_a_cursor_reads_its_source() {
+    let db = database();
+    db.run(&format!("{} FROM src LIMIT 1", TOTALS.create_sql(Mode::Differential)));
+    let labels = Stream::new("labels", "SELECT label FROM dim");
+    db.run("BEGIN; DECLARE open CURSOR FOR TABLE dim; FETCH open");
+    db.create_in(Mode::Immediate, labels);
+    db.run("COMMIT; DELETE FROM dim WHERE grp = 1; CREATE TABLE other (v text)");
+    db.assert_maintained(labels);
+    assert_working(&db, &[TOTALS]);
+    let within_write = format!("INSERT INTO other {}", Stream::new("st", "TABLE other").create_sql(Mode::Auto));
+    rejected(&db, &within_write).assert_mentions("while this session is using it");
+}

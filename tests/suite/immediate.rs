@@ -28,7 +28,38 @@ fn others_see_the_change_and_its_effect_in_one_commit() {
     assert_all_current(&writer, &ALL);
     assert_eq!(contents(&db, TOTALS), before);
     writer.run("COMMIT");
-    assert_all_current(&db, &ALL);
+    ALL.into_iter().for_each(|stream| db.assert_maintained(stream));
+}
+
+#[test]
+fn a_trigger_of_any_name_reads_it_as_current() {
+    let db = immediate(&[TOTALS]);
+    db.run(
+        "CREATE TABLE seen (stored numeric, actual numeric);
+         CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN
+             INSERT INTO seen SELECT (SELECT sum(total) FROM st_totals), (SELECT sum(v) FROM src); RETURN NULL; END'",
+    );
+    for name in ["a", "z"] {
+        db.run(&format!(
+            "CREATE TRIGGER {name}_row AFTER INSERT OR UPDATE OR DELETE ON src FOR EACH ROW EXECUTE FUNCTION look();
+             CREATE TRIGGER {name}_all AFTER INSERT OR TRUNCATE ON src EXECUTE FUNCTION look()"
+        ));
+    }
+    for change in ["INSERT INTO src VALUES (1000, 1, 5)", "UPDATE src SET v = 0 WHERE id < 3", "TRUNCATE src"] {
+        db.run(change);
+    }
+    assert_eq!((db.count("seen"), db.count("seen WHERE stored IS DISTINCT FROM actual")), (10, 0));
+}
+
+#[test]
+fn a_parallel_safe_function_reads_it_as_current() {
+    let db = immediate(&[TOTALS]);
+    let setting = if db.major_version() < 16 { "force_parallel_mode" } else { "debug_parallel_query" };
+    db.run(&format!(
+        "CREATE FUNCTION counted() RETURNS numeric STABLE PARALLEL SAFE LANGUAGE plpgsql
+         AS 'BEGIN RETURN (SELECT sum(n) FROM public.st_totals); END'; SET {setting} = on"
+    ));
+    assert_eq!(db.number("BEGIN; INSERT INTO src VALUES (1000, 1, 5); SELECT counted()"), 201);
 }
 
 #[test]

@@ -59,7 +59,7 @@ impl Surveyor {
         match node::tag(node) {
             T_List | T_FromExpr | T_JoinExpr | T_RangeTblRef | T_RangeTblFunction | T_TableSampleClause
             | T_TargetEntry | T_CommonTableExpr | T_CTESearchClause | T_CTECycleClause | T_SetOperationStmt
-            | T_CaseWhen => return,
+            | T_SortGroupClause | T_CaseWhen => return,
             T_Param | T_SubLink | T_BoolExpr | T_CaseTestExpr | T_ArrayExpr | T_CoalesceExpr | T_MinMaxExpr
             | T_NullTest | T_BooleanTest | T_FieldSelect | T_RelabelType | T_CollateExpr | T_ArrayCoerceExpr
             | T_ConvertRowtypeExpr | T_CoerceToDomain | T_SubscriptingRef | T_NamedArgExpr | T_GroupingFunc => {}
