@@ -1,6 +1,6 @@
 //! Carries errors between Rust and the server.
 
-use super::{ffi, text};
+use super::{Local, ffi, text};
 use crate::error::{Error, Origin, Result, SqlState, Subject};
 use pgrx::pg_sys::{self, panic::CaughtError};
 use std::any::Any;
@@ -11,13 +11,20 @@ use std::ptr::null_mut;
 /// A report's origin goes through the server as the name of the routine that raised it.
 const ROUTINES: [(Origin, &CStr); 2] = [(Origin::Extension, c"pg_trickle"), (Origin::Interrupt, c"ProcessInterrupts")];
 
+/// The last error that any `catch` has seen. That of a parallel worker passes by all those that began
+/// after the worker did.
+static LAST_ERROR: Local<Option<Error>> = Local::new(None);
+
+fn state_of(code: i32) -> SqlState {
+    SqlState(std::array::from_fn(|n| (code >> (6 * n) & 0x3F) as u8 + b'0'))
+}
+
 /// # Safety
 /// Its strings are null or NUL-terminated.
 unsafe fn copy_of(data: &pg_sys::ErrorData) -> Error {
     // SAFETY: see above.
     let words = |text: *const std::ffi::c_char| unsafe { text::optional(text) };
-    let state = SqlState(std::array::from_fn(|n| (data.sqlerrcode >> (6 * n) & 0x3F) as u8 + b'0'));
-    let mut error = Error::new(state, words(data.message).unwrap_or_default());
+    let mut error = Error::new(state_of(data.sqlerrcode), words(data.message).unwrap_or_default());
     (error.detail, error.hint, error.context) = (words(data.detail), words(data.hint), words(data.context));
     let routine = words(data.funcname).unwrap_or_default();
     let known = ROUTINES.iter().find(|(_, name)| name.to_bytes() == routine.as_bytes());
@@ -43,7 +50,9 @@ unsafe extern "C-unwind" fn remember(latest: *mut c_void) {
         let before = pg_sys::MemoryContextSwitchTo(pg_sys::TopMemoryContext);
         let data = pg_sys::CopyErrorData();
         if (*data).elevel == pg_sys::PGERROR as i32 {
-            *latest.cast::<Option<Error>>() = Some(copy_of(&*data));
+            let error = copy_of(&*data);
+            LAST_ERROR.with(|last| *last = Some(error.clone()));
+            *latest.cast::<Option<Error>>() = Some(error);
         }
         pg_sys::FreeErrorData(data);
         pg_sys::MemoryContextSwitchTo(before);
@@ -56,10 +65,11 @@ fn error_of(payload: Box<dyn Any + Send>, latest: Option<Error>) -> Error {
         Err(payload) => payload,
     };
     let message = match payload.downcast_ref::<CaughtError>() {
-        Some(CaughtError::PostgresError(report)) => match latest {
-            Some(error) => return error,
-            None => report.message(),
-        },
+        Some(CaughtError::PostgresError(report)) => {
+            let last = LAST_ERROR.with(Option::take).filter(|last| last.message == report.message());
+            let bare = || Error::new(state_of(report.sql_error_code() as i32), report.message());
+            return latest.or(last).unwrap_or_else(|| Error { origin: Origin::Server, ..bare() });
+        }
         Some(CaughtError::ErrorReport(report) | CaughtError::RustPanic { ereport: report, .. }) => report.message(),
         None => match payload.downcast_ref::<String>() {
             Some(message) => message.as_str(),

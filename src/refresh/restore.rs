@@ -10,7 +10,7 @@ use crate::capture::{self, triggers};
 use crate::catalog::{self, Build, Definition, Frontier, dump};
 use crate::dvm::sql::INTERNAL;
 use crate::pg::lock::Lock;
-use crate::pg::{Oid, Relation, Snapshot, extension, relation, session};
+use crate::pg::{Oid, Relation, Snapshot, extension, relation, session, transaction};
 
 /// Enters the definition that a new trigger on the relation holds, if it holds one.
 pub fn adopt(relation: Oid) {
@@ -33,6 +33,7 @@ pub fn adopt_rows() {
     if catalog::check_version().is_err() {
         return;
     }
+    transaction::next_command();
     for definition in Definition::all().iter().filter(|own| !dump::is_current(own)) {
         dump::write(definition);
         extension::tie(definition.view, definition.result);

@@ -116,14 +116,19 @@ fn the_log_keeps_what_a_slow_reader_needs_and_then_lets_go() {
 }
 
 #[test]
-fn a_damaged_batch_gives_a_recompute() {
-    let db = database_with(&ALL);
+fn a_damaged_batch_gives_a_warning_and_a_recompute() {
+    let cluster = harness::Cluster::start();
+    let db = furnish(cluster.session(), &ALL);
     for damage in
         ["''", "substr(#, 1, length(#) / 2)", "sha512(#)", "substr(#, 1, 8) || decode(repeat('ff', length(#)), 'hex')"]
     {
         write(&db);
         db.run(&format!("UPDATE {LOG} SET batch = {}", damage.replace('#', "batch")));
-        ALL.into_iter().for_each(|stream| db.assert_recomputes(stream));
+        for stream in ALL {
+            db.try_run(&stream.refresh_sql()).expect_err("it warns").assert_code("XX001");
+            db.assert_current(stream);
+        }
+        cluster.take_log();
     }
     assert_working(&db, &ALL);
 }

@@ -114,6 +114,8 @@ fn a_full_disk_under_a_writer_and_under_a_refresh() {
     assert_working(&db, &[padded, TOTALS]);
     db.run(insert);
     fails_for_space(&padded.refresh_sql());
+    // The server has no SQLSTATE for a file that is too large, and calls that an internal error.
+    cluster.take_log();
     assert_eq!(db.count(padded.name), 200);
     assert_working(&db, &[padded, TOTALS]);
 }

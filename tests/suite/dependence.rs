@@ -34,7 +34,7 @@ fn an_input_that_cannot_be_seen_is_refused_or_recomputed() {
          CREATE TYPE state AS ENUM ('open');
          CREATE FUNCTION caption(state) RETURNS json RETURN (SELECT to_json(percent) FROM rate);
          CREATE CAST (state AS json) WITH FUNCTION caption;
-         CREATE TABLE things AS SELECT 1 AS v, date '2020-01-01' AS day, 'open'::state AS state, 'rate'::regclass AS class,
+         CREATE TABLE things AS SELECT 1 AS v, date '2020-01-01' AS day, 'open'::state AS state, 'pg_class'::regclass AS class,
              'english'::regconfig AS language, jsonb '{\"at\": \"today\"}' AS doc, 'today' AS words",
     );
     for (major, expression) in [

@@ -23,7 +23,9 @@ impl Lowering {
     /// first, so that the rows of one call stay together.
     pub fn with_set_order(&self, mut order: Vec<SortKey>, rows: NodeId) -> Vec<SortKey> {
         let ordinals = self.ordinals_of(rows);
-        if ordinals.is_empty() {
+        // Rows that the server computes in one go come in order already, and a sort would read them all.
+        let is_in_order = order.is_empty() && !(self.tree[rows].free.is_empty() && self.tree.can_change(rows));
+        if ordinals.is_empty() || is_in_order {
             return order;
         }
         let scans = self.tree.reachable(rows).into_iter().filter_map(|id| match &self.tree[id].op {
