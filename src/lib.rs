@@ -14,6 +14,8 @@ pub mod capture;
 #[cfg(feature = "server")]
 pub mod catalog;
 #[cfg(feature = "server")]
+pub mod frontend;
+#[cfg(feature = "server")]
 pub mod pg;
 #[cfg(feature = "server")]
 pub mod refresh;

@@ -8,7 +8,7 @@ use crate::catalog::{self, Reader};
 use crate::dvm::sql::{INTERNAL, identifier, list};
 use crate::error::{Error, SqlState};
 use crate::pg::lock::{self, Lock};
-use crate::pg::survey::SourceId;
+use crate::pg::relation::SourceId;
 use crate::pg::{Oid, Relation, Snapshot, relation, spi, text, transaction};
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -2,7 +2,7 @@
 
 use super::table::{Table, oid_value, word};
 use crate::batch::{Row, Value};
-use crate::pg::survey::SourceId;
+use crate::pg::relation::SourceId;
 use crate::pg::{Oid, Snapshot, text};
 use std::collections::BTreeMap;
 

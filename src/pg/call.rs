@@ -181,7 +181,7 @@ impl<'a> Call<'a> {
         // SAFETY: the expression that made the call lasts as long as it does.
         unsafe {
             let expression = (*(*self.0).flinfo).fn_expr.cast();
-            let function = super::node::cast::<pg_sys::FuncExpr>(expression, pg_sys::NodeTag::T_FuncExpr)
+            let function = super::raw_node::cast::<pg_sys::FuncExpr>(expression, pg_sys::NodeTag::T_FuncExpr)
                 .expect("it is called from an expression");
             let describe = |argument: *mut pg_sys::Node| {
                 let oid = pg_sys::exprType(argument);
@@ -189,7 +189,7 @@ impl<'a> Call<'a> {
                 // An aggregate's arguments are placeholders, which all have the call's collation.
                 (oid, pg_sys::exprCollation(argument), layout)
             };
-            AnyArguments(super::node::items(function.args).into_iter().map(describe).collect())
+            AnyArguments(super::raw_node::items(function.args).into_iter().map(describe).collect())
         }
     }
 

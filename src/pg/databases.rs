@@ -1,7 +1,7 @@
 //! The cluster's databases, and keeping our processes out of the way of commands that need one empty.
 
 use super::background::TYPE_PREFIX;
-use super::{Local, Oid, Snapshot, boundary, check_for_interrupts, node, session};
+use super::{Local, Oid, Snapshot, boundary, check_for_interrupts, raw_node, session};
 use pgrx::pg_sys::{self, Node, NodeTag};
 use std::ffi::{CStr, c_char, c_int};
 use std::time::{Duration, Instant};
@@ -73,10 +73,10 @@ unsafe fn needed_empty(statement: *mut Node) -> Option<(*const c_char, Need)> {
     // SAFETY: the caller passes a utility statement, and each cast follows its tag.
     unsafe {
         let option = |options, name: &CStr| {
-            let mut options = node::each::<pg_sys::DefElem>(options).into_iter();
+            let mut options = raw_node::each::<pg_sys::DefElem>(options).into_iter();
             options.find(|option| CStr::from_ptr(option.defname) == name && !option.arg.is_null())
         };
-        match node::tag(statement) {
+        match raw_node::tag(statement) {
             NodeTag::T_DropdbStmt => Some(((*statement.cast::<pg_sys::DropdbStmt>()).dbname, Need::Change)),
             NodeTag::T_CreatedbStmt => {
                 let template = option((*statement.cast::<pg_sys::CreatedbStmt>()).options, c"template");
@@ -191,7 +191,7 @@ unsafe extern "C-unwind" fn utility(
     // SAFETY: the arguments are the server's, and nothing here needs dropping.
     unsafe {
         boundary(|| {
-            let drop = node::cast::<pg_sys::DropStmt>((*statement).utilityStmt, NodeTag::T_DropStmt);
+            let drop = raw_node::cast::<pg_sys::DropStmt>((*statement).utilityStmt, NodeTag::T_DropStmt);
             if drop.is_some_and(|drop| drop.removeType == pg_sys::ObjectType::OBJECT_EXTENSION) {
                 ON_EXTENSION_DROP.get()();
             }

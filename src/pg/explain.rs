@@ -4,7 +4,7 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use super::datum::Layout;
-use super::{Local, boundary, extension, node, text};
+use super::{Local, boundary, extension, raw_node, text};
 use pgrx::pg_sys::{self, NodeTag, Query};
 use std::ptr::null_mut;
 
@@ -17,25 +17,25 @@ pub fn install() {
 
 /// Whether running the query, but for the call that it selects, can have no effect.
 unsafe fn only_reads(query: *mut Query) -> bool {
-    let rest = node::copy(query);
-    for target in node::each::<pg_sys::TargetEntry>((*rest).targetList) {
+    let rest = raw_node::copy(query);
+    for target in raw_node::each::<pg_sys::TargetEntry>((*rest).targetList) {
         target.expr = (*target.expr.cast::<pg_sys::FuncExpr>()).args.cast();
     }
     let locks_or_writes =
         |query: *mut Query| (*query).commandType != pg_sys::CmdType::CMD_SELECT || !(*query).rowMarks.is_null();
-    !node::queries(rest.cast()).into_iter().any(locks_or_writes) && !pg_sys::contain_volatile_functions(rest.cast())
+    !raw_node::queries(rest.cast()).into_iter().any(locks_or_writes) && !pg_sys::contain_volatile_functions(rest.cast())
 }
 
 /// The result of the query, if all that it selects is a call of the function.
 unsafe fn delta_plan(query: *mut Query, parameters: pg_sys::ParamListInfo) -> Option<serde_json::Value> {
-    let [target] = node::items::<pg_sys::TargetEntry>((*query).targetList)[..] else { return None };
-    let call = node::cast::<pg_sys::FuncExpr>((*target).expr.cast(), NodeTag::T_FuncExpr)?;
+    let [target] = raw_node::items::<pg_sys::TargetEntry>((*query).targetList)[..] else { return None };
+    let call = raw_node::cast::<pg_sys::FuncExpr>((*target).expr.cast(), NodeTag::T_FuncExpr)?;
     let is_ours = text::string(pg_sys::get_func_name(call.funcid)) == "explain_delta_plan"
         && extension::has_function(call.funcid.to_u32());
     if !is_ours || !only_reads(query) {
         return None;
     }
-    let sql = text::string(pg_sys::pg_get_querydef(node::copy(query), false));
+    let sql = text::string(pg_sys::pg_get_querydef(raw_node::copy(query), false));
     let mut plan = None;
     let mut keep = |value: &crate::batch::Value| {
         let json = pg_sys::OidOutputFunctionCall(pg_sys::F_JSONB_OUT.into(), Layout::Varlena.allocate(value));
@@ -61,7 +61,7 @@ unsafe fn show(plan: &serde_json::Value, state: *mut pg_sys::ExplainState) {
     for (key, label) in [("operator_order", c"operator_order"), ("original_order", c"original_order")] {
         let names =
             plan[key].as_array().into_iter().flatten().map(|name| text::allocate(name.as_str().unwrap_or_default()));
-        pg_sys::ExplainPropertyList(label.as_ptr(), node::list(names), state);
+        pg_sys::ExplainPropertyList(label.as_ptr(), raw_node::list(names), state);
     }
     pg_sys::ExplainCloseGroup(c"Delta Plan".as_ptr(), std::ptr::null(), true, state);
 }
@@ -76,7 +76,7 @@ unsafe extern "C-unwind" fn explain(
     environment: *mut pg_sys::QueryEnvironment,
 ) {
     let original = boundary(|| {
-        if node::items::<pg_sys::Node>((*query).targetList).len() == 1 { node::copy(query) } else { null_mut() }
+        if raw_node::items::<pg_sys::Node>((*query).targetList).len() == 1 { raw_node::copy(query) } else { null_mut() }
     });
     match NEXT_HOOK.get() {
         Some(next) => next(query, options, into, state, sql, parameters, environment),

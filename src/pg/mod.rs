@@ -18,20 +18,22 @@ mod hash;
 pub mod hooks;
 mod local;
 pub mod lock;
-pub mod lower;
-mod node;
+pub mod lookup;
+pub mod node;
+pub mod oids;
 pub mod parallel;
 pub mod query;
+mod raw_node;
 pub mod relation;
 mod routines;
 mod scan;
 pub mod session;
 pub mod setting;
 pub mod shared;
+pub mod size;
 mod snapshot;
 pub mod spi;
 pub mod substitute;
-pub mod survey;
 pub mod text;
 pub mod text_search;
 mod time_zone;
@@ -41,7 +43,6 @@ pub mod trigger;
 mod types;
 pub mod utility;
 pub mod view;
-mod volatility;
 mod writer;
 
 pub use error::{boundary, catch, check_for_interrupts, check_stack_depth, log, notice, warning};
@@ -52,7 +53,7 @@ pub use relation::Relation;
 pub use routines::{comparator, divide, divide_interval, in_range};
 pub use scan::{Address, Direction, IndexScan, Key, Test, Tuple, address_of, tid};
 pub use snapshot::Snapshot;
-pub use time_zone::shifts_evenly;
+pub use time_zone::{largest_clock_change, may_lead_back, shifts_evenly};
 pub use transaction::subtransaction;
 pub use transient::{ColumnType, Transient};
 pub use types::{builtins, composite_shapes, may_run_user_code, type_of};
@@ -67,6 +68,12 @@ pub type Oid = u32;
 pub type Timestamp = i64;
 
 pub const MAJOR_VERSION: u32 = pgrx::pg_sys::PG_MAJORVERSION_NUM;
+
+pub const INTERVALS_CAN_BE_INFINITE: bool = MAJOR_VERSION >= 17;
+
+/// Whether HAVING takes a condition that is a key of grouping sets as that key. Otherwise the server
+/// tests the parts of the condition, even where a set lacks the key.
+pub const HAVING_TESTS_WHOLE_KEYS: bool = MAJOR_VERSION >= 18;
 
 pub fn now() -> Timestamp {
     // SAFETY: it only reads the clock.

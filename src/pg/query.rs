@@ -1,6 +1,6 @@
 //! Parses the names and queries that users give, and stores a query as a view.
 
-use super::{Oid, ffi, node, text, type_of};
+use super::{Oid, ffi, raw_node, text, type_of};
 use crate::dvm::expr::Type;
 use crate::error::{Error, OrRaise, SqlState};
 use pgrx::pg_sys::{self, NodeTag};
@@ -72,17 +72,17 @@ pub fn analyse<T>(sql: &str, work: impl FnOnce(Analysed) -> T) -> T {
     // SAFETY: each node is what the parser says it is.
     super::with_scratch_memory(|| unsafe {
         let source = text::allocate(sql);
-        let statements = super::catch(|| node::items::<pg_sys::RawStmt>(pg_sys::pg_parse_query(source)))
+        let statements = super::catch(|| raw_node::items::<pg_sys::RawStmt>(pg_sys::pg_parse_query(source)))
             .map_err(with_hint)
             .or_raise();
         let one_select = "Give exactly one SELECT, VALUES or TABLE statement.";
         let statement = match statements[..] {
-            [statement] if node::tag((*statement).stmt) == NodeTag::T_SelectStmt => statement,
+            [statement] if raw_node::tag((*statement).stmt) == NodeTag::T_SelectStmt => statement,
             [] => refuse(SqlState::SYNTAX_ERROR, "the query of a stream table cannot be empty", one_select),
             [_] => refuse(SqlState::FEATURE_NOT_SUPPORTED, "the query of a stream table must be a SELECT", one_select),
             _ => refuse(SqlState::SYNTAX_ERROR, "the query of a stream table cannot be several statements", one_select),
         };
-        super::survey::check_size((*statement).stmt);
+        super::size::check_size((*statement).stmt);
         let query = super::catch(|| {
             &mut *pg_sys::parse_analyze_fixedparams(statement, source, std::ptr::null(), 0, null_mut())
         });
@@ -116,7 +116,7 @@ pub(super) unsafe fn parse_select(sql: &str) -> *mut pg_sys::Query {
     let sql = text::allocate(sql);
     // SAFETY: see above.
     unsafe {
-        let statement = node::items(pg_sys::pg_parse_query(sql))[0];
+        let statement = raw_node::items(pg_sys::pg_parse_query(sql))[0];
         pg_sys::parse_analyze_fixedparams(statement, sql, std::ptr::null(), 0, null_mut())
     }
 }
@@ -128,12 +128,12 @@ pub(super) unsafe fn parse_select(sql: &str) -> *mut pg_sys::Query {
 pub(super) unsafe fn drop_row_locks(query: *mut pg_sys::Query) {
     // SAFETY: see above.
     unsafe {
-        for query in node::queries(query.cast()) {
-            for mark in node::each::<pg_sys::RowMarkClause>((*query).rowMarks) {
-                let entry = node::range_entry(query, mark.rti as i32);
+        for query in raw_node::queries(query.cast()) {
+            for mark in raw_node::each::<pg_sys::RowMarkClause>((*query).rowMarks) {
+                let entry = raw_node::range_entry(query, mark.rti as i32);
                 if entry.rtekind == pg_sys::RTEKind::RTE_RELATION {
                     entry.rellockmode = pg_sys::AccessShareLock as i32;
-                    node::permissions(query, entry).requiredPerms = pg_sys::ACL_SELECT as _;
+                    raw_node::permissions(query, entry).requiredPerms = pg_sys::ACL_SELECT as _;
                 }
             }
             ((*query).rowMarks, (*query).hasForUpdate) = (null_mut(), false);
@@ -149,7 +149,7 @@ pub(super) unsafe fn drop_row_locks(query: *mut pg_sys::Query) {
 unsafe fn with_collations(query: *mut pg_sys::Query) -> Option<String> {
     // SAFETY: a target list holds target entries.
     unsafe {
-        let mut targets = node::each::<pg_sys::TargetEntry>((*query).targetList);
+        let mut targets = raw_node::each::<pg_sys::TargetEntry>((*query).targetList);
         targets.retain(|target| !target.resjunk);
         let lacks_one = |target: &pg_sys::TargetEntry| {
             let value = target.expr.cast();
@@ -160,7 +160,7 @@ unsafe fn with_collations(query: *mut pg_sys::Query) -> Option<String> {
                 let name = text::quoted(&text::string(target.resname));
                 format!("{name}{} AS {name}", if lacks_one(target) { " COLLATE pg_catalog.\"default\"" } else { "" })
             });
-            let inner = text::string(pg_sys::pg_get_querydef(node::copy(query), false));
+            let inner = text::string(pg_sys::pg_get_querydef(raw_node::copy(query), false));
             format!("SELECT {} FROM ({inner}) q", crate::dvm::sql::list(columns))
         })
     }
@@ -181,7 +181,7 @@ impl Analysed<'_> {
                     ),
                 )
             };
-            node::each::<pg_sys::TargetEntry>(self.0.targetList)
+            raw_node::each::<pg_sys::TargetEntry>(self.0.targetList)
                 .into_iter()
                 .filter(|target| !target.resjunk)
                 .map(column)
@@ -197,10 +197,11 @@ impl Analysed<'_> {
             let column = |(name, ty): &(String, Rc<Type>)| {
                 pg_sys::makeColumnDef(text::allocate(name), ty.oid.into(), ty.modifier, ty.collation.into())
             };
-            let statement = node::make::<pg_sys::CreateStmt>(NodeTag::T_CreateStmt);
+            let statement = raw_node::make::<pg_sys::CreateStmt>(NodeTag::T_CreateStmt);
             statement.relation = pg_sys::makeRangeVar(text::allocate(schema), text::allocate(name), -1);
-            statement.tableElts = node::list(self.columns().iter().map(column));
-            statement.options = node::list([pg_sys::makeDefElem(text::allocate("security_invoker"), null_mut(), -1)]);
+            statement.tableElts = raw_node::list(self.columns().iter().map(column));
+            statement.options =
+                raw_node::list([pg_sys::makeDefElem(text::allocate("security_invoker"), null_mut(), -1)]);
             let view = pg_sys::DefineRelation(
                 statement,
                 pg_sys::RELKIND_VIEW as _,

@@ -2,10 +2,21 @@
 
 use super::datum::Layout;
 use super::lock::Lock;
-use super::{Oid, Snapshot, ffi, may_release, node, text, type_of, types};
+use super::{Oid, Snapshot, ffi, may_release, raw_node, text, type_of, types};
 use crate::dvm::expr::Type;
 use pgrx::pg_sys;
 use std::rc::Rc;
+
+/// A table, and whether its partitions or children are read with it.
+pub type SourceId = (Oid, bool);
+
+/// Some of the values that [`kind`] gives.
+pub mod kinds {
+    pub use pgrx::pg_sys::{
+        RELKIND_FOREIGN_TABLE as FOREIGN_TABLE, RELKIND_MATVIEW as MATERIALIZED_VIEW,
+        RELKIND_PARTITIONED_TABLE as PARTITIONED_TABLE, RELKIND_RELATION as TABLE, RELKIND_VIEW as VIEW,
+    };
+}
 
 /// A column that has not been dropped.
 #[derive(Clone, Debug)]
@@ -143,7 +154,7 @@ impl Relation {
                 pg_sys::ReleaseSysCache(row);
                 Some(index)
             };
-            node::oids(pg_sys::RelationGetIndexList(self.raw)).into_iter().filter_map(index).collect()
+            raw_node::oids(pg_sys::RelationGetIndexList(self.raw)).into_iter().filter_map(index).collect()
         }
     }
 
@@ -182,7 +193,11 @@ impl Relation {
         self.view_options().is_some_and(|options| options.security_invoker)
     }
 
-    pub(super) fn view_options(&self) -> Option<&pg_sys::ViewOptions> {
+    pub fn is_security_barrier(&self) -> bool {
+        self.view_options().is_some_and(|options| options.security_barrier)
+    }
+
+    fn view_options(&self) -> Option<&pg_sys::ViewOptions> {
         // SAFETY: the relation is open, and a view's options have this type.
         (self.class().relkind as u8 == pg_sys::RELKIND_VIEW)
             .then(|| unsafe { (*self.raw).rd_options.cast::<pg_sys::ViewOptions>().as_ref() })?
@@ -284,6 +299,13 @@ pub fn allows(oid: Oid, role: Oid, privilege: Privilege) -> bool {
     unsafe { pg_sys::pg_class_aclcheck(oid.into(), role.into(), privilege as _) == pg_sys::AclResult::ACLCHECK_OK }
 }
 
+/// Whether row-level security limits what the role sees of the table.
+pub fn applies_policies(oid: Oid, role: Oid) -> bool {
+    // SAFETY: lookups in the catalog cache.
+    let outcome = unsafe { pg_sys::check_enable_rls(oid.into(), role.into(), true) };
+    outcome == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
+}
+
 /// The relation with its partitions or children, at any depth, each locked. Temporary children
 /// belong to one session, and are left out.
 pub fn family(oid: Oid, lock: Lock) -> Vec<Oid> {
@@ -301,7 +323,7 @@ fn inheritors(oid: Oid, lock: i32) -> Vec<Oid> {
         with_class(*own, |class| class.relpersistence as u8 != pg_sys::RELPERSISTENCE_TEMP).unwrap_or(false)
     };
     // SAFETY: it returns a list of OIDs.
-    let find = || unsafe { node::oids(ffi::find_all_inheritors(oid.into(), lock, std::ptr::null_mut())) };
+    let find = || unsafe { raw_node::oids(ffi::find_all_inheritors(oid.into(), lock, std::ptr::null_mut())) };
     // The active snapshot decides whether a partition that is being detached still counts.
     let all = Snapshot::latest().activate(find);
     all.into_iter().map(|own| own.to_u32()).filter(is_shared).collect()

@@ -1,7 +1,7 @@
 //! Runs SQL through the Server Programming Interface.
 
 use super::datum::{self, Layout};
-use super::{Local, Oid, Snapshot, Transient, boundary, catch, node, text};
+use super::{Local, Oid, Snapshot, Transient, boundary, catch, raw_node, text};
 use crate::batch::{Row, Value};
 use crate::error::{Error, SqlState};
 use pgrx::pg_sys;
@@ -124,12 +124,12 @@ pub(super) unsafe fn after_analysis(state: *mut pg_sys::ParseState, query: *mut 
         if !std::ptr::eq((*state).p_ref_hook_state.cast_const().cast(), &TRUSTED) {
             return;
         }
-        for query in node::queries(query.cast()) {
-            for entry in node::range_table(query) {
+        for query in raw_node::queries(query.cast()) {
+            for entry in raw_node::range_table(query) {
                 if entry.rtekind == pg_sys::RTEKind::RTE_NAMEDTUPLESTORE {
                     TRUSTED.with(|names| names.push(text::string(entry.enrname)));
                 } else if entry.rtekind == pg_sys::RTEKind::RTE_RELATION {
-                    node::permissions(query, entry).requiredPerms = 0;
+                    raw_node::permissions(query, entry).requiredPerms = 0;
                 }
             }
         }
@@ -253,7 +253,7 @@ impl Statement {
         running(&self.sql, || unsafe {
             register(relations);
             let cached = pg_sys::SPI_plan_get_cached_plan(self.plan);
-            let top = *(*node::items::<pg_sys::PlannedStmt>((*cached).stmt_list)[0]).planTree;
+            let top = *(*raw_node::items::<pg_sys::PlannedStmt>((*cached).stmt_list)[0]).planTree;
             pg_sys::ReleaseCachedPlan(cached, pg_sys::CurrentResourceOwner);
             (top.plan_rows, top.total_cost)
         })

@@ -6,7 +6,7 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use super::lock::Lock;
-use super::{Local, Oid, Relation, Snapshot, Transient, boundary, node, relation, text};
+use super::{Local, Oid, Relation, Snapshot, Transient, boundary, raw_node, relation, text};
 use crate::batch::Value;
 use crate::error::{Error, SqlState};
 use pgrx::pg_sys::{self, CustomScanState, NodeTag, ScanState, TupleTableSlot};
@@ -82,7 +82,7 @@ unsafe extern "C-unwind" fn without_workers(query: *mut pg_sys::QueryDesc, flags
     let plan = (*query).plannedstmt;
     if (*plan).parallelModeNeeded && !IS_SUSPENDED.get() && STATE.with(|state| !state.tables.is_empty()) {
         (*query).plannedstmt = boundary(|| {
-            let serial = node::make::<pg_sys::PlannedStmt>(NodeTag::T_PlannedStmt);
+            let serial = raw_node::make::<pg_sys::PlannedStmt>(NodeTag::T_PlannedStmt);
             *serial = pg_sys::PlannedStmt { parallelModeNeeded: false, ..*plan };
             serial
         });
@@ -106,12 +106,12 @@ unsafe extern "C-unwind" fn mark_by_copy(
         return;
     }
     boundary(|| {
-        let marks = node::each::<pg_sys::PlanRowMark>((*root).rowMarks).into_iter();
+        let marks = raw_node::each::<pg_sys::PlanRowMark>((*root).rowMarks).into_iter();
         for mark in marks.filter(|mark| mark.rti == (*rel).relid && mark.markType == ROW_MARK_REFERENCE) {
             let address = Some(format!("ctid{}", mark.rowmarkId));
-            let targets = node::each::<pg_sys::TargetEntry>((*root).processed_tlist).into_iter();
+            let targets = raw_node::each::<pg_sys::TargetEntry>((*root).processed_tlist).into_iter();
             for target in targets.filter(|target| target.resjunk && text::optional(target.resname) == address) {
-                let entry = node::range_entry((*root).parse, mark.rti as i32);
+                let entry = raw_node::range_entry((*root).parse, mark.rti as i32);
                 target.expr = pg_sys::makeWholeRowVar(entry, mark.rti as _, 0, false).cast();
                 target.resname = text::allocate(&format!("wholerow{}", mark.rowmarkId));
                 (mark.markType, mark.allMarkTypes) = (ROW_MARK_COPY, 1 << ROW_MARK_COPY);
@@ -126,7 +126,7 @@ unsafe fn is_trusted(query: *mut pg_sys::Query, entry: &mut pg_sys::RangeTblEntr
     if entry.perminfoindex == 0 {
         return true;
     }
-    node::permissions(query, entry).requiredPerms == 0
+    raw_node::permissions(query, entry).requiredPerms == 0
 }
 
 unsafe extern "C-unwind" fn paths(
@@ -150,11 +150,12 @@ unsafe extern "C-unwind" fn paths(
             return STATE.with(|state| state.planned.iter_mut().for_each(|planned| _ = planned.insert(table)));
         }
         let rel = &mut *rel;
-        let is_system = |node, _| node::cast::<pg_sys::Var>(node, NodeTag::T_Var).is_some_and(|var| var.varattno < 0);
+        let is_system =
+            |node, _| raw_node::cast::<pg_sys::Var>(node, NodeTag::T_Var).is_some_and(|var| var.varattno < 0);
         let filters = pg_sys::extract_actual_clauses(rel.baserestrictinfo, false);
         if !(*entry).tablesample.is_null()
-            || node::any((*rel.reltarget).exprs.cast(), is_system)
-            || node::any(filters.cast(), is_system)
+            || raw_node::any((*rel.reltarget).exprs.cast(), is_system)
+            || raw_node::any(filters.cast(), is_system)
         {
             let message = format!(
                 "cannot lock, sample or read system columns of {} after changing its sources",
@@ -165,14 +166,14 @@ unsafe extern "C-unwind" fn paths(
                 .raise();
         }
         STATE.with(|state| state.has_substituted = true);
-        let custom = node::make::<pg_sys::CustomPath>(NodeTag::T_CustomPath);
+        let custom = raw_node::make::<pg_sys::CustomPath>(NodeTag::T_CustomPath);
         custom.methods = &PATH_METHODS.0;
         let path = &mut custom.path;
         (path.pathtype, path.parent, path.pathtarget) = (NodeTag::T_CustomScan, &raw mut *rel, rel.reltarget);
         path.param_info = pg_sys::get_baserel_parampathinfo(root, rel, rel.lateral_relids);
         (path.rows, path.total_cost) = (rel.rows, rel.tuples.max(1.0) * pg_sys::DEFAULT_CPU_TUPLE_COST);
         (rel.pathlist, rel.partial_pathlist, rel.consider_parallel) =
-            (node::list([std::ptr::from_mut(path)]), null_mut(), false);
+            (raw_node::list([std::ptr::from_mut(path)]), null_mut(), false);
     });
 }
 
@@ -210,7 +211,7 @@ unsafe extern "C-unwind" fn plan(
     _: *mut pg_sys::List,
 ) -> *mut pg_sys::Plan {
     boundary(|| {
-        let custom = node::make::<pg_sys::CustomScan>(NodeTag::T_CustomScan);
+        let custom = raw_node::make::<pg_sys::CustomScan>(NodeTag::T_CustomScan);
         (custom.methods, custom.scan.scanrelid) = (&SCAN_METHODS.0, (*rel).relid);
         (custom.scan.plan.targetlist, custom.scan.plan.qual) =
             (targets, pg_sys::extract_actual_clauses(clauses, false));
@@ -228,7 +229,7 @@ struct Scan {
 
 unsafe extern "C-unwind" fn create(_: *mut pg_sys::CustomScan) -> *mut pg_sys::Node {
     boundary(|| {
-        let scan = node::make::<Scan>(NodeTag::T_CustomScanState);
+        let scan = raw_node::make::<Scan>(NodeTag::T_CustomScanState);
         scan.base.methods = &EXEC_METHODS.0;
         std::ptr::from_mut(scan).cast()
     })
@@ -284,18 +285,18 @@ unsafe extern "C-unwind" fn finish(this: *mut CustomScanState) {
 
 /// `COPY table TO` as `COPY (SELECT … FROM table) TO`, if the table has a substitute.
 pub(super) unsafe fn copy_as_query(statement: *mut pg_sys::PlannedStmt) -> Option<*mut pg_sys::PlannedStmt> {
-    let copy = node::cast::<pg_sys::CopyStmt>((*statement).utilityStmt, NodeTag::T_CopyStmt)
+    let copy = raw_node::cast::<pg_sys::CopyStmt>((*statement).utilityStmt, NodeTag::T_CopyStmt)
         .filter(|copy| STATE.with(|state| !state.tables.is_empty()) && !copy.is_from && !copy.relation.is_null())?;
     let table = pg_sys::RangeVarGetRelidExtended(copy.relation, 0, pg_sys::RVROption::RVR_MISSING_OK, None, null_mut())
         .to_u32();
     applies(table).then(|| {
-        let columns = crate::dvm::sql::list(node::strings(copy.attlist).iter().map(|name| text::quoted(name)));
+        let columns = crate::dvm::sql::list(raw_node::strings(copy.attlist).iter().map(|name| text::quoted(name)));
         let sql =
             format!("SELECT {} FROM ONLY {}", if columns.is_empty() { "*" } else { &columns }, relation::name(table));
-        let statement = node::copy(statement);
+        let statement = raw_node::copy(statement);
         let copy = &mut *(*statement).utilityStmt.cast::<pg_sys::CopyStmt>();
         (copy.relation, copy.attlist) = (null_mut(), null_mut());
-        copy.query = node::each::<pg_sys::RawStmt>(pg_sys::pg_parse_query(text::allocate(&sql)))[0].stmt;
+        copy.query = raw_node::each::<pg_sys::RawStmt>(pg_sys::pg_parse_query(text::allocate(&sql)))[0].stmt;
         statement
     })
 }

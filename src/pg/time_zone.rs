@@ -12,7 +12,7 @@ const REACH: i64 = 25 * HOUR;
 const LEEWAY: i64 = HOUR;
 
 /// The most seconds by which the clocks of the session's time zone ever change at once.
-pub(super) fn largest_clock_change() -> i64 {
+pub fn largest_clock_change() -> i64 {
     /// The year 2100. By then every zone repeats its rules.
     const END: i64 = 4_102_444_800;
     let (mut time, mut largest) = (-END, 0);
@@ -44,7 +44,7 @@ fn parts(interval: &Value) -> Option<[i64; 3]> {
 }
 
 /// Whether adding the interval can lead to an earlier time, as `1 month -29 days` can.
-pub(super) fn may_lead_back(interval: &Value) -> bool {
+pub fn may_lead_back(interval: &Value) -> bool {
     parts(interval).is_some_and(|parts @ [months, days, time]| {
         let least_days = months * if months > 0 { 28 } else { 31 } + days + time.div_euclid(24 * HOUR);
         parts.iter().any(|part| *part < 0) && least_days < 1

@@ -2,7 +2,7 @@
 
 use super::call::Call;
 use super::datum::{self, Layout};
-use super::{Oid, Relation, node, text};
+use super::{Oid, Relation, raw_node, text};
 use crate::batch::{Value, Values};
 use crate::error::{Error, SqlState};
 use pgrx::pg_sys;
@@ -72,7 +72,7 @@ pub struct Firing<'a>(&'a pg_sys::TriggerData);
 impl Call<'_> {
     pub fn firing(&self) -> Firing<'_> {
         // SAFETY: the context is a node or null, and lasts as long as the call.
-        let data = unsafe { node::cast::<pg_sys::TriggerData>(self.context(), pg_sys::NodeTag::T_TriggerData) };
+        let data = unsafe { raw_node::cast::<pg_sys::TriggerData>(self.context(), pg_sys::NodeTag::T_TriggerData) };
         Firing(
             data.unwrap_or_else(|| {
                 Error::new(SqlState::WRONG_STATE, "the function was not called as a trigger").raise()
@@ -84,7 +84,7 @@ impl Call<'_> {
     pub fn event(&self) -> Option<String> {
         // SAFETY: as in `firing`.
         unsafe {
-            node::cast::<pg_sys::EventTriggerData>(self.context(), pg_sys::NodeTag::T_EventTriggerData)
+            raw_node::cast::<pg_sys::EventTriggerData>(self.context(), pg_sys::NodeTag::T_EventTriggerData)
                 .map(|data| text::string(data.event))
         }
     }

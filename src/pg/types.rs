@@ -1,9 +1,9 @@
 //! Looks up what the operators need to know of a type.
 
-use super::{is_builtin, text};
+use super::{is_builtin, lookup, text};
 use crate::dvm::expr::{Family, Type};
 use crate::dvm::tree::Builtins;
-use pgrx::pg_sys::{self, *};
+use pgrx::pg_sys::*;
 use std::rc::Rc;
 use std::string::String;
 
@@ -71,7 +71,7 @@ pub fn type_of(oid: u32, modifier: i32, collation: u32) -> Rc<Type> {
             },
             is_domain: base != oid,
             storable: entry.typtype != TYPTYPE_PSEUDO as std::ffi::c_char,
-            equals: (entry.eq_opr != InvalidOid).then(|| operator_sql(entry.eq_opr)),
+            equals: (entry.eq_opr != InvalidOid).then(|| lookup::operator_sql(entry.eq_opr.to_u32())),
             sortable: entry.cmp_proc != InvalidOid,
             hashable: entry.hash_extended_proc != InvalidOid,
             equal_is_identical: equal_is_identical(base, collation)
@@ -82,21 +82,6 @@ pub fn type_of(oid: u32, modifier: i32, collation: u32) -> Rc<Type> {
                 _ => (1..=64).contains(&entry.typlen),
             },
         })
-    }
-}
-
-/// An operator as SQL that means it under any search path that starts with `pg_catalog`.
-pub(super) fn operator_sql(operator: Oid) -> String {
-    // SAFETY: the operator exists, and its row is read before it is released.
-    unsafe {
-        let name = text::string(get_opname(operator));
-        if is_builtin(operator) {
-            return name;
-        }
-        let row = SearchSysCache1(SysCacheIdentifier::OPEROID as i32, operator.into());
-        let schema = (*pg_sys::heap_tuple_get_struct::<FormData_pg_operator>(row)).oprnamespace;
-        ReleaseSysCache(row);
-        format!("OPERATOR({}.{name})", text::quoted(&text::string(get_namespace_name(schema))))
     }
 }
 

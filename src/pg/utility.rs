@@ -2,7 +2,7 @@
 
 #![allow(unsafe_op_in_unsafe_fn)]
 
-use super::{Local, Oid, boundary, catch, node, substitute};
+use super::{Local, Oid, boundary, catch, raw_node, substitute};
 use crate::error::Error;
 use pgrx::pg_sys::{self, Node, NodeTag, ObjectType};
 use std::ffi::c_char;
@@ -38,14 +38,14 @@ unsafe fn find(name: *mut pg_sys::RangeVar) -> Oid {
 
 unsafe fn before_drop(statement: &pg_sys::DropStmt) {
     if matches!(statement.removeType, ObjectType::OBJECT_TABLE | ObjectType::OBJECT_VIEW) && !pg_sys::XactReadOnly {
-        let names = node::items::<pg_sys::List>(statement.objects).into_iter();
+        let names = raw_node::items::<pg_sys::List>(statement.objects).into_iter();
         names.for_each(|name| (handlers().before_drop)(find(pg_sys::makeRangeVarFromNameList(name))));
     }
 }
 
 unsafe fn retypes_column(statement: *mut Node) -> bool {
-    node::cast::<pg_sys::AlterTableStmt>(statement, NodeTag::T_AlterTableStmt).is_some_and(|alter| {
-        let commands = node::each::<pg_sys::AlterTableCmd>(alter.cmds);
+    raw_node::cast::<pg_sys::AlterTableStmt>(statement, NodeTag::T_AlterTableStmt).is_some_and(|alter| {
+        let commands = raw_node::each::<pg_sys::AlterTableCmd>(alter.cmds);
         commands.iter().any(|command| command.subtype == pg_sys::AlterTableType::AT_AlterColumnType)
     })
 }
@@ -64,7 +64,7 @@ unsafe extern "C-unwind" fn utility(
     let next = NEXT_HOOK.get().unwrap_or(super::ffi::standard_ProcessUtility);
     let run = |statement| next(statement, sql, is_read_only, context, parameters, environment, destination, completion);
     let command = (*statement).utilityStmt;
-    match node::tag(command) {
+    match raw_node::tag(command) {
         NodeTag::T_CopyStmt => run(boundary(|| substitute::copy_as_query(statement)).unwrap_or(statement)),
         NodeTag::T_DropStmt => {
             boundary(|| before_drop(&*command.cast()));

@@ -4,7 +4,7 @@
 //! Row locks are left out, also those of the views within.
 
 use super::spi::Receiver;
-use super::{Oid, node, query, relation, text, with_scratch_memory};
+use super::{Oid, query, raw_node, relation, text, with_scratch_memory};
 use crate::batch::Value;
 use pgrx::pg_sys::{self, Query};
 use std::ptr::null_mut;
@@ -15,8 +15,8 @@ fn rewritten<T>(view: Oid, work: impl FnOnce(*mut Query, *const std::ffi::c_char
     with_scratch_memory(|| unsafe {
         let sql = format!("SELECT * FROM {}", relation::name(view));
         let select = query::parse_select(&sql);
-        node::permissions(select, node::range_entry(select, 1)).requiredPerms = 0;
-        let select = node::items(pg_sys::QueryRewrite(select))[0];
+        raw_node::permissions(select, raw_node::range_entry(select, 1)).requiredPerms = 0;
+        let select = raw_node::items(pg_sys::QueryRewrite(select))[0];
         query::drop_row_locks(select);
         work(select, text::allocate(&sql))
     })
@@ -26,7 +26,7 @@ fn rewritten<T>(view: Oid, work: impl FnOnce(*mut Query, *const std::ffi::c_char
 pub fn check_rights(view: Oid) {
     // SAFETY: the lists are the rewriter's.
     rewritten(view, |select, _| unsafe {
-        for query in node::queries(select.cast()) {
+        for query in raw_node::queries(select.cast()) {
             #[cfg(feature = "pg15")]
             pg_sys::ExecCheckRTPerms((*query).rtable, true);
             #[cfg(not(feature = "pg15"))]

@@ -25,7 +25,7 @@ impl<'a> Writer<'a> {
             let state = pg_sys::CreateExecutorState();
             (*state).es_snapshot = snapshot.0;
             pg_sys::CurrentMemoryContext = (*state).es_query_cxt;
-            let target = super::node::make::<pg_sys::ResultRelInfo>(pg_sys::NodeTag::T_ResultRelInfo);
+            let target = super::raw_node::make::<pg_sys::ResultRelInfo>(pg_sys::NodeTag::T_ResultRelInfo);
             pg_sys::InitResultRelInfo(target, relation.raw, 0, null_mut(), 0);
             target.ri_TrigDesc = null_mut();
             pg_sys::ExecOpenIndices(target, false);

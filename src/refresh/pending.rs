@@ -7,7 +7,7 @@ use crate::catalog::{Build, Definition, Frontier, Position, Reader};
 use crate::dvm::cost::Load;
 use crate::error::{Error, OrRaise};
 use crate::pg::lock::Lock;
-use crate::pg::survey::SourceId;
+use crate::pg::relation::SourceId;
 use crate::pg::{Oid, Relation, Snapshot, Timestamp};
 use std::collections::BTreeMap;
 

@@ -7,7 +7,7 @@ use super::Lowering;
 use crate::dvm::expr::{Column, Expr, SortKey};
 use crate::dvm::tree::{NodeId, Op};
 
-impl Lowering {
+impl Lowering<'_> {
     pub fn numbered(&mut self, mut rows: NodeId) -> NodeId {
         let number = Expr::new("row_number() OVER ()", &self.tree.types.bigint, []);
         let ordinal = self.tree.compute(&mut rows, number);

@@ -4,71 +4,65 @@
 use super::{Lowered, Lowering, no_rule};
 use crate::dvm::expr::Expr;
 use crate::dvm::tree::{Afresh, Match, NodeId, Op};
-use crate::pg::{node, volatility};
-use pgrx::pg_sys::{self, BoolExpr, BoolExprType, Node, NodeTag, SubLink, SubLinkType};
+use crate::frontend::volatility;
+use crate::pg;
+use crate::pg::node::{BoolExpr, Kind, Logic, Node, OpExpr, SubLink, SubLinkKind, build};
 
 /// The operands of an AND, OR or NOT.
-unsafe fn operands(node: *mut Node, operator: BoolExprType::Type) -> Option<Vec<*mut Node>> {
-    node::cast::<BoolExpr>(node, NodeTag::T_BoolExpr)
-        .filter(|logic| logic.boolop == operator)
-        .map(|logic| node::items(logic.args))
+fn operands(node: Node<'_>, operator: Logic) -> Option<Vec<Node<'_>>> {
+    node.cast::<BoolExpr>().filter(|logic| logic.operator() == operator).map(BoolExpr::operands)
 }
 
-pub unsafe fn conjuncts(node: *mut Node) -> Vec<*mut Node> {
-    match operands(node, BoolExprType::AND_EXPR) {
-        Some(parts) => parts.into_iter().flat_map(|part| conjuncts(part)).collect(),
-        None => Vec::from_iter((!node.is_null()).then_some(node)),
-    }
+pub fn conjuncts(node: Node<'_>) -> Vec<Node<'_>> {
+    operands(node, Logic::And).map_or_else(|| vec![node], |parts| parts.into_iter().flat_map(conjuncts).collect())
 }
 
 /// The conjuncts that every branch of an OR has. Repeating them outside it shows join keys.
-unsafe fn common_conjuncts(node: *mut Node) -> Vec<*mut Node> {
-    let branches: Vec<_> =
-        operands(node, BoolExprType::OR_EXPR).into_iter().flatten().map(|branch| conjuncts(branch)).collect();
-    let is_common = |wanted: &*mut Node| {
-        branches.iter().all(|branch| branch.iter().any(|own| pg_sys::equal(own.cast(), wanted.cast())))
-    };
+fn common_conjuncts<'a>(node: Node<'a>) -> Vec<Node<'a>> {
+    let branches: Vec<_> = operands(node, Logic::Or).into_iter().flatten().map(conjuncts).collect();
+    let is_common =
+        |wanted: &Node<'a>| branches.iter().all(|branch| branch.iter().any(|conjunct| conjunct.is_like(*wanted)));
     branches.first().into_iter().flatten().copied().filter(is_common).collect()
 }
 
 /// Whether it has no subquery and does not read the clock.
-pub unsafe fn is_plain(node: *mut Node) -> bool {
-    !node::any(node, |node, _| node::tag(node) == NodeTag::T_SubLink) && !volatility::reads_clock(node)
+pub fn is_plain(node: Node) -> bool {
+    !node.contains::<SubLink>() && !volatility::reads_clock(node)
 }
 
 /// Whether it reads a column or aggregate of its own query, or of one around that.
-unsafe fn reads_rows(root: *mut Node) -> bool {
-    node::any(root, |node, depth| match node::tag(node) {
-        NodeTag::T_Var => (*node.cast::<pg_sys::Var>()).varlevelsup >= depth,
-        NodeTag::T_Aggref => (*node.cast::<pg_sys::Aggref>()).agglevelsup >= depth,
+fn reads_rows(root: Node) -> bool {
+    root.any(|node, depth| match node.kind() {
+        Kind::Var(var) => var.levels_up() >= depth,
+        Kind::Aggref(call) => call.levels_up() >= depth,
         _ => false,
     })
 }
 
 /// Of a comparison with a value that is the same for all rows and can change: that operand.
-unsafe fn moving_bound(node: *mut Node) -> Option<*mut Node> {
-    let call = node::cast::<pg_sys::OpExpr>(node, NodeTag::T_OpExpr)?;
-    let operands: [*mut Node; 2] = node::items(call.args).try_into().ok()?;
+fn moving_bound(node: Node<'_>) -> Option<Node<'_>> {
+    let operands: [Node; 2] = node.cast::<OpExpr>()?.operands().try_into().ok()?;
     let side = (0..2)
         .find(|side| !is_plain(operands[*side]) && !reads_rows(operands[*side]) && reads_rows(operands[1 - side]))?;
     Some(operands[side])
 }
 
-impl Lowering {
+impl<'a> Lowering<'a> {
     /// The rows of `input` that satisfy `condition`.
-    pub unsafe fn restrict(&mut self, mut input: NodeId, condition: *mut Node) -> Lowered<NodeId> {
+    pub fn restrict(&mut self, mut input: NodeId, condition: Option<Node<'a>>) -> Lowered<NodeId> {
         // HAVING may test a grouping key, whose parts are gone.
-        if let Some(key) = self.computed.get(&condition).map(Expr::from) {
-            // Before version 18, the server tests the parts all the same, even where a set lacks the key.
-            let has_sets = !(*self.scope().query).groupingSets.is_null();
-            return match has_sets && node::tag(condition) == NodeTag::T_BoolExpr && crate::pg::MAJOR_VERSION < 18 {
+        if let Some(condition) = condition
+            && let Some(key) = self.computed.get(&condition).map(Expr::from)
+        {
+            let has_sets = self.scope().query.has_grouping_sets();
+            return match has_sets && condition.is::<BoolExpr>() && !pg::HAVING_TESTS_WHOLE_KEYS {
                 true => no_rule("HAVING on a condition that is a key of grouping sets"),
                 false => Ok(self.tree.filter(input, vec![key])),
             };
         }
         let (plain, rest): (Vec<_>, Vec<_>) =
-            conjuncts(condition).into_iter().partition(|conjunct| is_plain(*conjunct));
-        let implied: Vec<_> = plain.iter().flat_map(|conjunct| common_conjuncts(*conjunct)).collect();
+            condition.into_iter().flat_map(conjuncts).partition(|conjunct| is_plain(*conjunct));
+        let implied: Vec<_> = plain.iter().copied().flat_map(common_conjuncts).collect();
         let plain = plain
             .into_iter()
             .chain(implied)
@@ -84,15 +78,12 @@ impl Lowering {
         Ok(self.tree.filter(input, correlated))
     }
 
-    unsafe fn restrict_by(&mut self, mut input: NodeId, conjunct: *mut Node) -> Lowered<NodeId> {
-        let negated = operands(conjunct, BoolExprType::NOT_EXPR).map(|operands| operands[0]);
+    fn restrict_by(&mut self, mut input: NodeId, conjunct: Node<'a>) -> Lowered<NodeId> {
+        let negated = operands(conjunct, Logic::Not).map(|operands| operands[0]);
         let tested = negated.unwrap_or(conjunct);
-        let link = node::cast::<SubLink>(tested, NodeTag::T_SubLink).filter(|_| !self.computed.contains_key(&tested));
-        if let Some(link) = link
-            && matches!(
-                link.subLinkType,
-                SubLinkType::EXISTS_SUBLINK | SubLinkType::ANY_SUBLINK | SubLinkType::ALL_SUBLINK
-            )
+        if let Some(link) = tested.cast::<SubLink>()
+            && !self.computed.contains_key(&tested)
+            && matches!(link.kind(), SubLinkKind::Exists | SubLinkKind::Any | SubLinkKind::All)
         {
             return self.restrict_by_sublink(input, link, negated.is_some());
         }
@@ -104,12 +95,12 @@ impl Lowering {
     }
 
     /// An expression over `input` that is true exactly when the condition is.
-    pub unsafe fn condition(&mut self, condition: *mut Node, input: &mut NodeId) -> Lowered<Expr> {
+    pub fn condition(&mut self, condition: Node<'a>, input: &mut NodeId) -> Lowered<Expr> {
         let bound = self.bind_condition(condition, input)?;
         Ok(self.expr(bound))
     }
 
-    pub unsafe fn bind_condition(&mut self, condition: *mut Node, input: &mut NodeId) -> Lowered<*mut Node> {
+    pub fn bind_condition(&mut self, condition: Node<'a>, input: &mut NodeId) -> Lowered<Node<'a>> {
         if self.computed.contains_key(&condition) || !volatility::reads_clock(condition) {
             return self.bind(condition, input);
         }
@@ -119,32 +110,28 @@ impl Lowering {
                 self.detached(|this| this.compare_with_bound(Match::Mark(mark.clone()), *input, condition, bound))?;
             return Ok(self.placeholder(&mark));
         }
-        let Some(logic) = node::cast::<BoolExpr>(condition, NodeTag::T_BoolExpr) else {
-            return self.bind(condition, input);
-        };
-        if logic.boolop == BoolExprType::NOT_EXPR {
-            let pushed = pg_sys::negate_clause(node::items(logic.args)[0]);
-            return if operands(pushed, BoolExprType::NOT_EXPR).is_some() {
-                self.bind(condition, input)
-            } else {
-                self.bind_condition(pushed, input)
+        let Some(logic) = condition.cast::<BoolExpr>() else { return self.bind(condition, input) };
+        if logic.operator() == Logic::Not {
+            let pushed = build::negation(logic.operands()[0]);
+            return match operands(pushed, Logic::Not) {
+                Some(_) => self.bind(condition, input),
+                None => self.bind_condition(pushed, input),
             };
         }
         self.bind_logic(logic, Self::bind_condition, input)
     }
 
     /// Joins `input` with the one row that holds the bound.
-    unsafe fn compare_with_bound(
+    fn compare_with_bound(
         &mut self,
         kind: Match,
         mut input: NodeId,
-        comparison: *mut Node,
-        bound: *mut Node,
+        comparison: Node<'a>,
+        bound: Node<'a>,
     ) -> Lowered<NodeId> {
         // The bound is the same for all rows, whichever of them reach it.
         let (mut row, exits) = (self.tree.unit(), std::mem::take(&mut self.scope().exits));
-        let has_subquery = node::any(bound, |node, _| node::tag(node) == NodeTag::T_SubLink);
-        let value = if has_subquery {
+        let value = if bound.contains::<SubLink>() {
             self.compute(bound, &mut row)?
         } else {
             let (value, sql) = (self.column_for(bound), format!("SELECT {}", self.print(bound).0));

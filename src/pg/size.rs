@@ -1,7 +1,7 @@
 //! The limits on the size of a query.
 
+use super::raw_node;
 use crate::error::{Error, SqlState};
-use crate::pg::node;
 use pgrx::pg_sys::{Node, NodeTag};
 
 /// Of tables, subqueries and joins, with views expanded.
@@ -9,6 +9,7 @@ const MAX_RANGE_ENTRIES: usize = 1000;
 /// Of expressions and queries within one another.
 const MAX_DEPTH: usize = 1000;
 
+/// Fails if a query is past the limits.
 pub fn check_limits(range_entries: usize, depth: usize) {
     let detail = if range_entries > MAX_RANGE_ENTRIES {
         format!("It has more than {MAX_RANGE_ENTRIES} tables, subqueries and joins.")
@@ -23,14 +24,19 @@ pub fn check_limits(range_entries: usize, depth: usize) {
 
 /// Refuses a parsed statement that is past the limits even as written, since analysing it can take
 /// time and memory that grow with the square of its size.
-pub unsafe fn check_size(statement: *mut Node) {
+///
+/// # Safety
+/// The statement is valid.
+pub(super) unsafe fn check_size(statement: *mut Node) {
     let (mut waiting, mut range_entries) = (vec![(statement, 0)], 0);
     while let Some((node, depth)) = waiting.pop() {
-        let tag = node::tag(node);
+        // SAFETY: it is a node of the statement.
+        let tag = unsafe { raw_node::tag(node) };
         range_entries +=
             usize::from(matches!(tag, NodeTag::T_RangeVar | NodeTag::T_RangeSubselect | NodeTag::T_JoinExpr));
         check_limits(range_entries, depth);
         let depth = depth + usize::from(tag != NodeTag::T_List);
-        waiting.extend(node::raw_children(node).into_iter().map(|child| (child, depth)));
+        // SAFETY: as above.
+        waiting.extend(unsafe { raw_node::raw_children(node) }.into_iter().map(|child| (child, depth)));
     }
 }

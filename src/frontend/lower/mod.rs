@@ -3,31 +3,30 @@
 //! An expression is first *bound*: copied, with each reference to a table, subquery, aggregate or
 //! window function replaced by a placeholder `Var` whose `varno` is a column's id. The server's
 //! deparser then prints it.
-//!
-//! # Safety
-//! Every unsafe function here takes valid nodes of the query being lowered, or made for it.
-
-#![allow(unsafe_op_in_unsafe_fn)]
 
 mod aggregate;
+mod comparison;
 mod expression;
 mod from;
+mod generator;
 mod guard;
-#[cfg(not(feature = "pg15"))]
 mod json;
 mod kernel;
 mod predicate;
 mod recursive;
 mod select;
+mod set_operation;
 mod set_order;
 mod sublink;
+mod whole_row;
 mod window;
 
-use super::Oid;
 use super::survey::{Expanded, Obstacle};
 use crate::dvm::expr::{Column, SortKey, Type};
 use crate::dvm::tree::{NodeId, OpTree, Table};
-use pgrx::pg_sys::{Node, Query};
+use crate::pg::node::{Memory, Node, Query, ValueType};
+use crate::pg::relation::SourceId;
+use crate::pg::{self, Oid};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -50,14 +49,14 @@ struct Output {
 }
 
 /// What the `Var`s of one query mean.
-struct Scope {
-    query: *mut Query,
+struct Scope<'a> {
+    query: Query<'a>,
     /// By range table index and attribute number.
     columns: HashMap<(i32, i16), Column>,
     /// The aggregates and GROUPING calls, once the rows are grouped.
-    aggregates: Vec<(*mut Node, Column)>,
+    aggregates: Vec<(Node<'a>, Column)>,
     /// Bound conditions. A row for which one holds never reaches the part that is being bound.
-    exits: Vec<*mut Node>,
+    exits: Vec<Node<'a>>,
     /// That part is to be evaluated by an operator of its own, and so for all rows.
     is_detached: bool,
     /// The CTEs that have been lowered, by name.
@@ -66,15 +65,18 @@ struct Scope {
     order: Vec<SortKey>,
 }
 
-struct Lowering {
+/// A tree in the making.
+struct Lowering<'a> {
+    memory: Memory<'a>,
     tree: OpTree,
     /// The innermost last.
-    scopes: Vec<Scope>,
+    scopes: Vec<Scope<'a>>,
     /// Nodes that an operator below has computed, and that are bound to its column.
-    computed: HashMap<*mut Node, Column>,
+    computed: HashMap<Node<'a>, Column>,
+    /// The columns that placeholders stand for, by id.
     placeholders: HashMap<u32, Column>,
-    types: HashMap<(u32, i32, u32), Rc<Type>>,
-    tables: HashMap<(u32, bool), Rc<Table>>,
+    types: HashMap<ValueType, Rc<Type>>,
+    tables: HashMap<SourceId, Rc<Table>>,
     key_of: KeyOf,
     /// What is being bound goes to a function that might fail.
     may_fail: bool,
@@ -88,7 +90,8 @@ pub type KeyOf = fn(Oid) -> Option<Vec<usize>>;
 /// The tree, its root and the query's columns. Constants are printed under the current settings.
 pub fn lower(query: Expanded, key_of: KeyOf) -> Result<(OpTree, NodeId, Vec<Column>), Obstacle> {
     let mut lowering = Lowering {
-        tree: OpTree::new(super::builtins()),
+        memory: query.0.node().memory(),
+        tree: OpTree::new(pg::builtins()),
         scopes: Vec::new(),
         computed: HashMap::new(),
         placeholders: HashMap::new(),
@@ -98,13 +101,12 @@ pub fn lower(query: Expanded, key_of: KeyOf) -> Result<(OpTree, NodeId, Vec<Colu
         may_fail: false,
         ordinals: Vec::new(),
     };
-    // SAFETY: the query is valid, and our own copy.
-    let output = unsafe { lowering.query(query.0) }?;
+    let output = lowering.query(query.0)?;
     Ok((lowering.tree, output.node, output.columns))
 }
 
-impl Lowering {
-    fn scope(&mut self) -> &mut Scope {
+impl<'a> Lowering<'a> {
+    fn scope(&mut self) -> &mut Scope<'a> {
         self.scopes.last_mut().expect("a query is being lowered")
     }
 

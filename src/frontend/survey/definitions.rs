@@ -8,18 +8,18 @@ use super::{Obstacle, Surveyor};
 use crate::batch::Image;
 use crate::dvm::sql::list;
 use crate::error::{Error, SqlState};
-use crate::pg::{Oid, is_builtin, spi, text, text_search};
+use crate::pg::{Oid, lookup, spi, text, text_search};
 
 /// An array of OIDs, as SQL.
-pub fn array<'a>(oids: impl IntoIterator<Item = &'a Oid>) -> String {
+fn array<'a>(oids: impl IntoIterator<Item = &'a Oid>) -> String {
     format!("'{{{}}}'::oid[]", list(oids))
 }
 
-fn is_users(oid: &&Oid) -> bool {
-    !is_builtin((**oid).into())
+fn is_user_defined(oid: &&Oid) -> bool {
+    !lookup::is_builtin(**oid)
 }
 
-impl Surveyor {
+impl Surveyor<'_> {
     /// Each row of the query gives an object, and then a part of its definition.
     fn define(&mut self, query: &str) {
         for row in spi::select(query) {
@@ -36,7 +36,7 @@ impl Surveyor {
 
     /// With those that the server knows them to call, as it does of a body in standard SQL.
     fn define_functions(&mut self) {
-        let functions: Vec<_> = self.functions.iter().filter(is_users).collect();
+        let functions: Vec<_> = self.functions.iter().filter(is_user_defined).collect();
         if functions.is_empty() {
             return;
         }
@@ -55,7 +55,7 @@ impl Surveyor {
 
     fn define_types(&mut self) {
         let used = |test: fn(Use) -> bool| -> Vec<_> {
-            self.types.iter().filter(|(how, _)| test(*how)).map(|(_, ty)| ty).filter(is_users).copied().collect()
+            self.types.iter().filter(|(how, _)| test(*how)).map(|(_, ty)| ty).filter(is_user_defined).copied().collect()
         };
         let all = used(|_| true);
         let [spelled, as_json, enumerated] =
@@ -119,7 +119,7 @@ impl Surveyor {
                  SELECT relnamespace FROM pg_class WHERE oid = ANY({})
                  UNION ALL SELECT pronamespace FROM pg_proc WHERE oid = ANY({}))",
             array(self.survey.sources.keys().map(|(oid, _)| oid)),
-            array(self.named_functions.iter().filter(is_users)),
+            array(self.named_functions.iter().filter(is_user_defined)),
         ));
         for schema in closed.iter().filter_map(|row| text::of(&row[0])) {
             self.note(Obstacle::NoRule(format!(

@@ -3,69 +3,67 @@
 //! `x op ANY (q)` is true if some row of `q` makes the test true, else NULL if some row makes it
 //! NULL, else false. `x op ALL (q)` is `NOT (x NOT op ANY (q))`.
 
+use super::expression::constant_integer;
 use super::predicate::conjuncts;
 use super::{Lowered, Lowering, Output, guard, no_rule};
 use crate::dvm::expr::{Column, Columns, Expr};
 use crate::dvm::operators::aggregate::Call;
 use crate::dvm::tree::{Collect, Match, NodeId};
-use crate::pg::node;
-use pgrx::pg_sys::{self, Node, NodeTag, Param, SubLink, SubLinkType};
+use crate::pg::node::{Node, Param, SubLink, SubLinkKind, build};
 
 /// An EXISTS, ANY or ALL, as a search for a row of `rows` that passes `test`.
-struct Search {
+struct Search<'a> {
     rows: NodeId,
-    /// Bound. Null for EXISTS.
-    test: *mut Node,
+    /// Bound. `None` for EXISTS.
+    test: Option<Node<'a>>,
     /// The subquery is true when there is no such row.
     negated: bool,
 }
 
 /// The references of a test to its subquery's columns.
-unsafe fn parameters(test: *mut Node) -> Vec<*mut Node> {
+fn parameters(test: Node<'_>) -> Vec<Param<'_>> {
     let mut found = Vec::new();
-    node::walk(test, |node, _| {
-        found.extend((node::tag(node) == NodeTag::T_Param).then_some(node));
-        node::tag(node) != NodeTag::T_SubLink
+    test.walk(|node, _| {
+        found.extend(node.cast::<Param>());
+        !node.is::<SubLink>()
     });
     found
 }
 
-unsafe fn position(parameter: *mut Node) -> usize {
-    (*parameter.cast::<Param>()).paramid as usize - 1
+fn position(parameter: Param) -> usize {
+    parameter.number() as usize - 1
 }
 
-impl Lowering {
+impl<'a> Lowering<'a> {
     /// A bound expression for the subquery's value. What it needs is joined to `input`.
-    pub unsafe fn sublink(&mut self, link: &SubLink, input: &mut NodeId) -> Lowered<*mut Node> {
-        let node: *mut Node = std::ptr::from_ref(link).cast_mut().cast();
-        let column = match link.subLinkType {
-            SubLinkType::EXISTS_SUBLINK | SubLinkType::ANY_SUBLINK | SubLinkType::ALL_SUBLINK => {
-                self.search_value(link, input)?
-            }
-            SubLinkType::EXPR_SUBLINK => self.scalar(link, 0, input)?,
-            SubLinkType::ARRAY_SUBLINK => {
-                let Output { node: rows, columns, order } = self.query(link.subselect.cast())?;
-                let array = self.column_for(node);
+    pub fn sublink(&mut self, link: SubLink<'a>, input: &mut NodeId) -> Lowered<Node<'a>> {
+        let column = match link.kind() {
+            SubLinkKind::Exists | SubLinkKind::Any | SubLinkKind::All => self.search_value(link, input)?,
+            SubLinkKind::Scalar => self.scalar(link, 0, input)?,
+            SubLinkKind::Array => {
+                let Output { node: rows, columns, order } = self.query(link.query())?;
+                let array = self.column_for(link.node());
                 self.tree.collect(input, rows, Collect::Array(columns[0].clone(), order), array)
             }
-            SubLinkType::ROWCOMPARE_SUBLINK => {
-                for parameter in parameters(link.testexpr) {
+            SubLinkKind::RowCompare => {
+                let test = link.test().expect("it compares two rows");
+                for parameter in parameters(test) {
                     let column = self.scalar(link, position(parameter), input)?;
-                    self.computed.insert(parameter, column);
+                    self.computed.insert(parameter.node(), column);
                 }
-                return self.bind(link.testexpr, input);
+                return self.bind(test, input);
             }
-            _ => return no_rule("this kind of subquery"),
+            SubLinkKind::Other => return no_rule("this kind of subquery"),
         };
         Ok(self.placeholder(&column))
     }
 
-    unsafe fn scalar(&mut self, link: &SubLink, position: usize, input: &mut NodeId) -> Lowered<Column> {
-        let mut output = self.query(link.subselect.cast())?;
+    fn scalar(&mut self, link: SubLink<'a>, position: usize, input: &mut NodeId) -> Lowered<Column> {
+        let mut output = self.query(link.query())?;
         let exits = self.scope().exits.clone();
         // It fails by itself if it has more than one row.
         if !exits.is_empty() && !self.tree[output.node].free.is_empty() && !self.tree.is_single_row(output.node) {
-            let is_reached = self.expr(guard::unless(&exits, pg_sys::makeBoolConst(true, false)));
+            let is_reached = self.expr(guard::unless(&exits, build::boolean(self.memory, true)));
             output.node = self.tree.filter(output.node, vec![is_reached]);
         }
         let value = output.columns[position].clone();
@@ -73,26 +71,26 @@ impl Lowering {
         Ok(self.tree.collect(input, output.node, Collect::Scalar(value), column))
     }
 
-    unsafe fn search(&mut self, link: &SubLink, input: &mut NodeId) -> Lowered<Search> {
-        let query = &mut *link.subselect.cast::<pg_sys::Query>();
-        let only_limits = query.limitOffset.is_null() && !query.limitCount.is_null();
-        if link.testexpr.is_null() && only_limits && super::expression::constant_integer(query.limitCount) > Some(0) {
-            query.limitCount = std::ptr::null_mut();
+    fn search(&mut self, link: SubLink<'a>, input: &mut NodeId) -> Lowered<Search<'a>> {
+        let query = link.query();
+        // A limit that lets a row through does not change whether there is one.
+        if link.test().is_none() && query.offset().is_none() && query.limit().and_then(constant_integer) > Some(0) {
+            query.remove_limit();
         }
         let output = self.query(query)?;
-        for parameter in parameters(link.testexpr) {
-            self.computed.insert(parameter, output.columns[position(parameter)].clone());
+        for parameter in link.test().into_iter().flat_map(parameters) {
+            self.computed.insert(parameter.node(), output.columns[position(parameter)].clone());
         }
-        let (test, negated) = (self.bind(link.testexpr, input)?, link.subLinkType == SubLinkType::ALL_SUBLINK);
-        Ok(Search { rows: output.node, test: if negated { pg_sys::negate_clause(test) } else { test }, negated })
+        let (test, negated) = (self.bind_optional(link.test(), input)?, link.kind() == SubLinkKind::All);
+        Ok(Search { rows: output.node, test: if negated { test.map(build::negation) } else { test }, negated })
     }
 
-    unsafe fn matches(&mut self, kind: Match, input: NodeId, search: &Search) -> NodeId {
-        let on = conjuncts(search.test).into_iter().map(|conjunct| self.expr(conjunct)).collect();
+    fn matches(&mut self, kind: Match, input: NodeId, search: &Search) -> NodeId {
+        let on = search.test.into_iter().flat_map(conjuncts).map(|conjunct| self.expr(conjunct)).collect();
         self.tree.semi(kind, input, search.rows, on)
     }
 
-    pub unsafe fn restrict_by_sublink(&mut self, mut input: NodeId, link: &SubLink, negated: bool) -> Lowered<NodeId> {
+    pub fn restrict_by_sublink(&mut self, mut input: NodeId, link: SubLink<'a>, negated: bool) -> Lowered<NodeId> {
         let search = self.search(link, &mut input)?;
         if negated == search.negated {
             return Ok(self.matches(Match::Semi, input, &search));
@@ -103,7 +101,7 @@ impl Lowering {
         Ok(self.tree.filter(input, Vec::from_iter(known)))
     }
 
-    unsafe fn search_value(&mut self, link: &SubLink, input: &mut NodeId) -> Lowered<Column> {
+    fn search_value(&mut self, link: SubLink<'a>, input: &mut NodeId) -> Lowered<Column> {
         let (search, boolean) = (self.search(link, input)?, self.tree.types.boolean.clone());
         let found = self.tree.column(&boolean);
         *input = self.matches(Match::Mark(found.clone()), *input, &search);
@@ -119,8 +117,8 @@ impl Lowering {
     }
 
     /// Whether some row makes the test NULL. `None` for EXISTS.
-    unsafe fn unknown(&mut self, search: &Search, input: &mut NodeId) -> Option<Expr> {
-        let test = (!search.test.is_null()).then(|| self.expr(search.test))?;
+    fn unknown(&mut self, search: &Search, input: &mut NodeId) -> Option<Expr> {
+        let test = self.expr(search.test?);
         let is_null =
             |expr: &Expr| Expr::new(format_args!("{expr} IS NOT DISTINCT FROM NULL"), &test.ty, &expr.columns);
         let inner = self.tree[search.rows].columns.clone();

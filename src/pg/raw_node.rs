@@ -1,4 +1,4 @@
-//! The server's lists and parse trees.
+//! The server's lists and parse trees as raw pointers, for the wrappers. `node` is the safe view.
 //!
 //! # Safety
 //! Every function takes valid nodes or null, which live in the current memory context or longer.
@@ -68,7 +68,7 @@ pub unsafe fn range_entry<'a>(query: *mut Query, index: i32) -> &'a mut RangeTbl
 }
 
 /// A `Var` for each column of the entry, with its name. Dropped columns are left out.
-pub unsafe fn expand(entry: &mut RangeTblEntry, index: i32) -> Vec<(String, *mut Node)> {
+pub unsafe fn expand(entry: *mut RangeTblEntry, index: i32) -> Vec<(String, *mut Node)> {
     let (mut names, mut vars) = (std::ptr::null_mut(), std::ptr::null_mut());
     #[cfg(not(feature = "pg18"))]
     pg_sys::expandRTE(entry, index, 0, -1, false, &raw mut names, &raw mut vars);

@@ -1,0 +1,227 @@
+//! What an expression depends on. A kind of node that is not listed here is not trusted.
+
+use super::{Obstacle, Surveyor};
+use crate::frontend::volatility::{self, Dependence};
+use crate::pg::node::{CaseExpr, Const, Kind, Node, RangeTblFunction, Var};
+use crate::pg::{Oid, lookup, oids};
+
+/// The ways in which a value can meet text, each of which shows more of its type's definition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Use {
+    /// It is only held, compared or passed on.
+    Held,
+    Printed,
+    PrintedAsJson,
+    /// Text that is no value of the type is an error.
+    Parsed,
+    /// What values the type has matters, as when other text gives NULL.
+    Enumerated,
+}
+
+/// The types of the objects that are found through a constant, and printed by their names.
+const REFERENCES: [Oid; 2] = [oids::REGCLASS, oids::REGTYPE];
+const TEXT_SEARCH: [Oid; 2] = [oids::REGCONFIG, oids::REGDICTIONARY];
+
+fn types_of(expressions: Vec<Node>) -> Vec<Oid> {
+    expressions.into_iter().map(Node::type_oid).collect()
+}
+
+fn reads_today(ty: Oid) -> Obstacle {
+    Obstacle::Unseen(format!("a conversion to {} that can read the clock", lookup::type_sql(ty)))
+}
+
+impl<'a> Surveyor<'a> {
+    /// Looks at the node itself, not at those below it.
+    pub fn expression(&mut self, node: Node<'a>) {
+        match node.kind() {
+            Kind::Query(_) | Kind::List | Kind::Clause | Kind::JsonIsPredicate => return,
+            Kind::ArrayCoerceExpr
+            | Kind::ArrayExpr
+            | Kind::BoolExpr(_)
+            | Kind::BooleanTest
+            | Kind::CaseTestExpr
+            | Kind::CoalesceExpr
+            | Kind::CoerceToDomain
+            | Kind::CollateExpr
+            | Kind::ConvertRowtypeExpr
+            | Kind::FieldSelect(_)
+            | Kind::GroupingFunc(_)
+            | Kind::MinMaxExpr
+            | Kind::NamedArgExpr(_)
+            | Kind::NullTest(_)
+            | Kind::Param(_)
+            | Kind::RelabelType(_)
+            | Kind::SubLink(_)
+            | Kind::SubscriptingRef => {}
+            Kind::Var(var) => self.variable(var),
+            Kind::Const(constant) => self.constant(constant),
+            Kind::RowExpr(row) => self.record_fields.extend(types_of(row.fields())),
+            Kind::CaseExpr(case) => self.case(case),
+            Kind::SQLValueFunction(keyword) => match volatility::clock(node) {
+                Some(what) => self.clock(what),
+                None => self.note(Obstacle::Unseen(keyword.sql())),
+            },
+            Kind::OpExpr(call) => self.call(node, types_of(call.operands())),
+            Kind::DistinctExpr(test) => {
+                self.unnamed_equality(node);
+                self.call(node, types_of(test.operands()));
+            }
+            Kind::NullIfExpr(test) => {
+                self.unnamed_equality(node);
+                self.call(node, types_of(test.operands()));
+            }
+            Kind::ScalarArrayOpExpr(call) => self.call(node, types_of(call.operands())),
+            Kind::RowCompareExpr(rows) => self.call(node, types_of([rows.left(), rows.right()].concat())),
+            Kind::FuncExpr(call) => self.call_with_defaults(node, call.function(), call.arguments()),
+            Kind::WindowFunc(call) => self.call_with_defaults(node, call.function(), call.arguments()),
+            Kind::Aggref(call) => self.call(node, call.argument_types()),
+            Kind::CoerceViaIO(cast) => {
+                self.uses(Use::Printed, [cast.value().type_oid()]);
+                self.uses(Use::Parsed, [node.type_oid()]);
+            }
+            Kind::XmlExpr(xml) => self.uses(Use::Printed, types_of([xml.arguments(), xml.named_arguments()].concat())),
+            // The columns of JSON_TABLE are also expressions of their own.
+            Kind::TableFunc(table) => return self.uses(Use::Parsed, table.column_types()),
+            Kind::JsonConstructorExpr { arguments } => self.uses(Use::PrintedAsJson, types_of(arguments)),
+            Kind::JsonExpr => self.uses(Use::Enumerated, [node.type_oid()]),
+            Kind::Unknown(tag) => {
+                return self.note(Obstacle::Unseen(format!("an expression of an unknown kind ({tag})")));
+            }
+        }
+        let ty = node.type_oid();
+        self.uses(Use::Held, [ty]);
+        self.uses_any_text_search |= TEXT_SEARCH.contains(&lookup::base_type(ty)) && !node.is::<Const>();
+    }
+
+    fn uses(&mut self, how: Use, types: impl IntoIterator<Item = Oid>) {
+        self.types.extend(types.into_iter().map(|ty| (how, ty)));
+    }
+
+    fn clock(&mut self, what: String) {
+        self.survey.reads_clock = true;
+        if !self.open_defaults.is_empty() {
+            self.note(Obstacle::Clock(format!("{what}, as the default of an argument,")));
+        }
+    }
+
+    /// A whole row may be an anonymous record, whose type does not tell what it holds.
+    fn variable(&mut self, var: Var) {
+        if var.attribute() == 0 && var.type_oid() == oids::RECORD {
+            let query = self.queries[self.queries.len() - 1 - var.levels_up() as usize];
+            self.record_fields.extend(query.columns_of(var.entry()).into_iter().map(|(_, field)| field.type_oid()));
+        }
+    }
+
+    fn constant(&mut self, constant: Const) {
+        let ty = lookup::base_type(constant.type_oid());
+        let object = || constant.value().word().map(|word| word as Oid);
+        if TEXT_SEARCH.contains(&ty) {
+            self.text_search.extend(object());
+        } else if REFERENCES.contains(&ty)
+            && let Some(object) = object()
+        {
+            self.survey.objects.entry(object).or_default();
+        }
+    }
+
+    fn case(&mut self, case: CaseExpr) {
+        if case.subject().is_some() {
+            case.branches().iter().for_each(|when| self.unnamed_equality(when.test()));
+        }
+    }
+
+    /// Such an `=` is printed with no schema, so a user's would be mistaken for the built-in one.
+    fn unnamed_equality(&mut self, test: Node) {
+        if volatility::calls_user_function(test) {
+            self.note(Obstacle::NoRule("IS DISTINCT FROM, NULLIF or CASE with a user-defined equality".into()));
+        }
+    }
+
+    fn call_with_defaults(&mut self, call: Node<'a>, function: Oid, given: Vec<Node>) {
+        let mut arguments = types_of(given);
+        // One default can call the function that has it.
+        if self.open_defaults.insert(function) {
+            for default in call.omitted_arguments() {
+                arguments.push(default.type_oid());
+                self.visit(default, self.owner, 0);
+            }
+            self.open_defaults.remove(&function);
+        }
+        self.call(call, arguments);
+    }
+
+    fn call(&mut self, call: Node, arguments: Vec<Oid>) {
+        let result = call.type_oid();
+        for named in call.functions() {
+            self.named_functions.insert(named);
+            for function in [named].into_iter().chain(lookup::support_functions(named)) {
+                self.function(function, &arguments, result);
+            }
+        }
+        if result == oids::RECORD {
+            self.record_fields.extend(call.field_types());
+        }
+    }
+
+    fn function(&mut self, function: Oid, arguments: &[Oid], result: Oid) {
+        self.functions.insert(function);
+        match volatility::of(function) {
+            Dependence::Nothing => {}
+            Dependence::Prints => self.uses(Use::Printed, arguments.iter().copied()),
+            Dependence::PrintsJson => self.uses(Use::PrintedAsJson, arguments.iter().copied()),
+            Dependence::Parses => self.uses(Use::Parsed, [result]),
+            Dependence::Labels => self.uses(Use::Enumerated, arguments.iter().copied()),
+            Dependence::TextSearch => self.uses_default_text_search = true,
+            Dependence::Clock => self.clock(lookup::function_name(function) + "()"),
+            Dependence::Today => self.note(reads_today(result)),
+            Dependence::Unseen => self.note(Obstacle::Unseen(volatility::describe(function))),
+        }
+    }
+
+    /// The columns that FROM declares for a function that returns `record`, such as `json_to_record`.
+    pub fn declared_columns(&mut self, item: RangeTblFunction) {
+        let parses = item.call().functions().into_iter().any(|function| volatility::of(function) == Dependence::Parses);
+        self.uses(if parses { Use::Parsed } else { Use::Held }, item.column_types().iter().map(|ty| ty.oid));
+    }
+
+    /// Extends the use of each type to the types within it, and looks at the functions that convert
+    /// those to and from text.
+    pub fn close_types(&mut self) {
+        let mut waiting = Vec::from_iter(std::mem::take(&mut self.types));
+        while let Some((how, outer)) = waiting.pop() {
+            for ty in lookup::contained_types(outer) {
+                if !self.types.insert((how, ty)) {
+                    continue;
+                }
+                if ty == oids::RECORD && how <= Use::PrintedAsJson {
+                    waiting.extend(self.record_fields.iter().map(|field| (how, *field)));
+                }
+                self.conversion(how, ty);
+            }
+        }
+    }
+
+    fn conversion(&mut self, how: Use, ty: Oid) {
+        let function = match how {
+            Use::Held => return,
+            Use::PrintedAsJson
+                if !lookup::is_builtin(ty)
+                    && let Some(cast) = lookup::cast_to_json(ty) =>
+            {
+                cast
+            }
+            Use::Printed | Use::PrintedAsJson => lookup::output_function(ty),
+            Use::Parsed | Use::Enumerated => lookup::input_function(ty),
+        };
+        self.functions.insert(function);
+        match volatility::of(function) {
+            // What an array or a row holds is looked at by itself.
+            Dependence::Nothing | Dependence::Prints | Dependence::Parses => {}
+            Dependence::Today => self.note(reads_today(ty)),
+            _ => {
+                let what = format!("a conversion of {} by {}", lookup::type_sql(ty), volatility::describe(function));
+                self.note(Obstacle::Unseen(what));
+            }
+        }
+    }
+}
