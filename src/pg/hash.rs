@@ -34,7 +34,9 @@ impl KeyHasher {
     /// Each type comes with its collation.
     pub(super) fn from_oids(types: impl Iterator<Item = (pg_sys::Oid, pg_sys::Oid)>) -> Self {
         let method = |(oid, collation)| {
-            let entry = types::cache_entry(oid);
+            let live = types::live_cache_entry(oid);
+            // SAFETY: the entry is valid, and lasts as long as the backend.
+            let (entry, function) = unsafe { (*live, &raw mut (*live).hash_extended_proc_finfo) };
             if entry.eq_opr == pg_sys::InvalidOid || types::equal_is_identical(entry.type_id, collation) {
                 return Method::Image;
             }
@@ -43,7 +45,7 @@ impl KeyHasher {
             }
             let collation = if collation == pg_sys::InvalidOid { entry.typcollation } else { collation };
             let layout = Layout::new(oid, entry.typlen, entry.typbyval);
-            Method::Function(&raw mut entry.hash_extended_proc_finfo, collation, layout)
+            Method::Function(function, collation, layout)
         };
         Self { methods: types.map(method).collect(), holder: Holder::default() }
     }

@@ -16,7 +16,8 @@ pub fn comparator(ty: &Type) -> Comparator {
         return Rc::new(|a, b| a.word().cmp(&b.word()));
     }
     assert!(ty.sortable, "type {} has no order", ty.sql);
-    let function = &raw mut types::cache_entry(ty.oid.into()).cmp_proc_finfo;
+    // SAFETY: the entry is valid, and lasts as long as the backend.
+    let function = unsafe { &raw mut (*types::live_cache_entry(ty.oid.into())).cmp_proc_finfo };
     let (layout, collation, holders) = (Layout::of(ty), ty.collation.into(), RefCell::<[Holder; 2]>::default());
     Rc::new(move |a, b| {
         if a == b {

@@ -12,16 +12,23 @@ pub fn builtins() -> Builtins {
     Builtins { boolean, bigint, bytes }
 }
 
-/// The operators and support functions of the type under any domains.
-pub(super) fn cache_entry(oid: Oid) -> &'static mut TypeCacheEntry {
+/// The operators and support functions of the type under any domains. The server goes on writing
+/// to the entry, so no reference to it may be kept. It lasts as long as the backend.
+pub(super) fn live_cache_entry(oid: Oid) -> *mut TypeCacheEntry {
     let wanted = TYPECACHE_EQ_OPR
         | TYPECACHE_LT_OPR
         | TYPECACHE_GT_OPR
         | TYPECACHE_CMP_PROC_FINFO
         | TYPECACHE_HASH_EXTENDED_PROC_FINFO
         | TYPECACHE_BTREE_OPFAMILY;
-    // SAFETY: an entry lasts as long as the backend.
-    unsafe { &mut *lookup_type_cache(getBaseType(oid), wanted as i32) }
+    // SAFETY: lookups in the catalog cache.
+    unsafe { lookup_type_cache(getBaseType(oid), wanted as i32) }
+}
+
+/// A copy of what [`live_cache_entry`] holds now.
+pub(super) fn cache_entry(oid: Oid) -> TypeCacheEntry {
+    // SAFETY: the entry is valid.
+    unsafe { *live_cache_entry(oid) }
 }
 
 pub(super) fn is_deterministic(collation: Oid) -> bool {
