@@ -4,15 +4,17 @@
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use hashbrown::HashMap;
 use pg_trickle::batch::codec::{self, Field};
+use pg_trickle::batch::sorted::Workspace;
 use pg_trickle::batch::{Batch, BatchBuilder, Image, PAGE_ROWS, Row, Value, numeric};
-use pg_trickle::dvm::expr::{Column, Expr, Family, Type};
-use pg_trickle::dvm::operators::accumulators::{Accumulators, Function, Group};
-use pg_trickle::dvm::operators::aggregate::{Aggregate, Call, Fold};
+use pg_trickle::dvm::accumulators::{Function, Group};
+use pg_trickle::dvm::evaluate::RangeTest;
+use pg_trickle::dvm::evaluate::{Comparator, Evaluate, Evaluator, Evenness, Hasher, InRange};
+use pg_trickle::dvm::expr::Expr;
+use pg_trickle::dvm::kernel::{Arithmetic, Kernel, Number, Page};
+use pg_trickle::dvm::logical::aggregate::{Aggregate, Call, Fold};
 use pg_trickle::dvm::operators::grouping::Grouping;
-use pg_trickle::dvm::operators::kernel::{Arithmetic, Kernel, Number, Page};
 use pg_trickle::dvm::operators::vectorized_agg::VectorizedAggregateOperator;
-use pg_trickle::dvm::operators::window::RangeTest;
-use pg_trickle::dvm::operators::{Comparator, Evaluator, InRange, Server};
+use pg_trickle::dvm::types::{Column, Family, Type};
 use std::cmp::Ordering;
 use std::hint::black_box;
 use std::rc::Rc;
@@ -144,7 +146,7 @@ fn grouping(criterion: &mut Criterion) {
 /// Counts, sums and extremes of integers need nothing of a server but the order of words.
 struct Words;
 
-impl Server for Words {
+impl Evaluate for Words {
     fn comparator(&self, _: &Type) -> Comparator {
         Rc::new(|a, b| a.word().cmp(&b.word()))
     }
@@ -165,6 +167,18 @@ impl Server for Words {
         unreachable!("there is no window")
     }
 
+    fn evenness(&self, _: &RangeTest, _: &Type, _: bool) -> Option<Evenness> {
+        unreachable!("there are no windows")
+    }
+
+    fn hasher(&self, _: &[&Type]) -> Hasher {
+        unreachable!("nothing is stored")
+    }
+
+    fn workspace(&self) -> Workspace {
+        unreachable!("nothing is sorted")
+    }
+
     fn check_for_interrupts(&self) {}
 }
 
@@ -182,8 +196,9 @@ fn aggregates(criterion: &mut Criterion) {
                 Fold { function, name: String::new(), argument: Some(column), distinct: false },
             )
         };
-        let aggregate = Aggregate { keys: changes.columns[..=KEY].to_vec(), calls: calls.map(call).to_vec() };
-        let accumulators = Accumulators::new(&aggregate, &Words);
+        let aggregate =
+            Aggregate { spelled_by: None, keys: changes.columns[..=KEY].to_vec(), calls: calls.map(call).to_vec() };
+        let accumulators = aggregate.accumulators(&Words);
         let batched = || {
             let mut operator =
                 VectorizedAggregateOperator::new(&changes.columns, &[], &aggregate.keys, &accumulators, &Words);

@@ -4,6 +4,7 @@ pub mod batch;
 pub mod dvm;
 pub mod error;
 pub mod graph;
+pub mod names;
 pub mod schedule;
 pub mod scheduler;
 
@@ -15,6 +16,10 @@ pub mod capture;
 pub mod catalog;
 #[cfg(feature = "server")]
 pub mod frontend;
+#[cfg(feature = "server")]
+pub mod host;
+#[cfg(feature = "server")]
+pub mod lifecycle;
 #[cfg(feature = "server")]
 pub mod pg;
 #[cfg(feature = "server")]

@@ -1,6 +1,6 @@
 //! The `pg_trickle.*` settings.
 
-use crate::dvm::explain::Switches;
+use crate::dvm::operators::Switches;
 use crate::pg::setting::{self, Number, ScheduleText, SetBy, Switch, Unit};
 use crate::pg::{Local, hooks};
 

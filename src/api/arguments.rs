@@ -1,8 +1,8 @@
 //! The options of a stream table, as users write them.
 
 use crate::catalog::{Definition, Mode};
-use crate::dvm::sql::list;
 use crate::error::{Error, SqlState};
+use crate::names::list;
 use crate::pg::{self, session, spi, text};
 use crate::schedule::{self, Schedule};
 use std::time::Duration;

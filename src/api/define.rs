@@ -4,17 +4,18 @@ use super::arguments::Options;
 use super::{owned, require_owner};
 use crate::capture;
 use crate::catalog::{self, Build, Definition, Frontier, Mode};
-use crate::dvm::expr::Type;
-use crate::dvm::plan::StageKind;
-use crate::dvm::sql::{INTERNAL, identifier, joined, list};
+use crate::dvm::state::Churn;
+use crate::dvm::types::Type;
 use crate::error::{Error, OrRaise, SqlState};
 use crate::frontend::survey::Obstacle;
+use crate::lifecycle::compile::Compiled;
+use crate::lifecycle::{protection, result_index, settings, storage};
+use crate::names::{INTERNAL, identifier, joined, list};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::{self, Lock};
 use crate::pg::query::{self, Analysed};
 use crate::pg::{self, Oid, Relation, Snapshot, extension, relation, spi, transaction};
-use crate::refresh::compile::Compiled;
-use crate::refresh::{self, immediate, result, result_index, settings, storage};
+use crate::refresh;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -89,10 +90,7 @@ fn create_new((schema, table): (&str, &str), sql: String, options: &Options, ini
     Frontier::require_recompute(definition.id, "it is being filled for the first time");
     let compiled = accept(&definition);
     // Room on each page lets a changed row stay on it, and out of the indexes.
-    let is_grouped = compiled
-        .plan
-        .as_ref()
-        .is_ok_and(|plan| plan.stages.values().last().is_some_and(|stage| stage.kind == StageKind::Accumulate));
+    let is_grouped = compiled.plan.as_ref().is_ok_and(|plan| plan.churn() == Churn::Groups);
     catalog::quietly(|| {
         spi::execute(&format!("ALTER TABLE {name} SET (fillfactor = {})", if is_grouped { 45 } else { 85 }))
     });
@@ -112,7 +110,7 @@ fn checked_columns(query: &Analysed) -> Columns {
 fn store_view(query: Analysed, result: Oid) -> Oid {
     let name = query::unused_name(INTERNAL, &relation::names(result).unwrap_or_default().1, "query");
     let view = catalog::maintain(|| query.store(INTERNAL, &name));
-    storage::revoke_all(view);
+    protection::revoke_all(view);
     extension::tie(view, result);
     view
 }
@@ -148,7 +146,7 @@ fn accept(definition: &Definition) -> Rc<Compiled> {
         error.hint("The stream table's owner needs the TRIGGER privilege on it.").raise();
     }
     match (&compiled.plan, mode) {
-        (_, Mode::Immediate) => refuse(immediate::obstacle(&compiled), "Use refresh mode AUTO, with a schedule."),
+        (_, Mode::Immediate) => refuse(compiled.why_not_immediate(), "Use refresh mode AUTO, with a schedule."),
         (Err(Obstacle::Unseen(_)), Mode::Differential) => {
             refuse(compiled.why_recomputed(), "Use refresh mode AUTO, which recomputes such a query.")
         }
@@ -183,17 +181,12 @@ fn advise(compiled: &Compiled, name: &str) {
     if let Some(why) = compiled.why_recomputed() {
         pg::notice(Error::remark(format!("stream table {name} will always be recomputed: {why}")));
     }
-    if let Some(what) = compiled.stage_without_rule() {
+    if let Some(what) = compiled.part_without_rule() {
         pg::notice(Error::remark(format!(
             "stream table {name} has {what}, which will be recomputed whenever its tables change"
         )));
     }
-    let missing: BTreeSet<_> = compiled
-        .plan
-        .iter()
-        .flat_map(|plan| plan.probes().into_iter().filter_map(|probe| plan.missing_index(&probe)))
-        .collect();
-    for index in missing {
+    for index in compiled.plan.iter().flat_map(|plan| plan.missing_indexes()) {
         pg::notice(Error::remark(format!("refreshes of {name} will scan a source, unless you run: {index}")));
     }
 }
@@ -289,7 +282,7 @@ fn replace_columns(definition: &Definition, columns: &Columns) {
         .chain(columns[kept..].iter().map(|(name, ty)| format!("ADD {} {}{}", identifier(name), ty.sql, ty.collate)))
         .collect();
     if !actions.is_empty() {
-        result::empty(definition, Lock::AccessExclusive);
+        storage::empty(definition, Lock::AccessExclusive);
         catalog::quietly(|| spi::execute(&format!("ALTER TABLE {} {}", definition.name(), joined(actions, ", "))));
     }
 }

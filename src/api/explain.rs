@@ -3,7 +3,7 @@
 
 use super::{owned, require_owner};
 use crate::catalog::Definition;
-use crate::dvm::sql::list;
+use crate::names::list;
 use crate::pg::call::{Call, Output};
 use crate::pg::text;
 use crate::refresh::inspect;

@@ -3,7 +3,7 @@
 use super::observed::{Observed, StreamTable};
 use crate::batch::Value;
 use crate::catalog::Build;
-use crate::dvm::sql::list;
+use crate::names::list;
 use crate::pg::call::{Call, Output};
 use crate::pg::{text, transaction};
 use crate::scheduler::{self, Status};

@@ -1,10 +1,10 @@
 //! The functions that the SQL of refreshes calls.
 
 use crate::batch::Image;
-use crate::dvm::operators::accumulators::{Accumulator, Method, Part};
+use crate::dvm::accumulators::{Accumulator, Method, Part};
 use crate::error::{Error, SqlState};
+use crate::host::routines::Routines;
 use crate::pg::call::{Call, Output};
-use crate::refresh::Server;
 
 pub fn key_hash(call: &Call) -> Output {
     let prepare = || {
@@ -26,7 +26,7 @@ pub fn accumulate(call: &Call) -> Output {
         let method = method
             .filter(|method| method.accepts(&ty))
             .unwrap_or_else(|| Error::new(SqlState::INVALID_PARAMETER, "invalid accumulator").raise());
-        (Accumulator::new(*method, &ty, &Server::default()), arguments)
+        (Accumulator::new(*method, &ty, &Routines::default()), arguments)
     };
     call.with_cached(prepare, |(accumulator, arguments)| {
         let add = |part: &mut Part| accumulator.add(part, &arguments.get(call, 2), call.bigint(3).unwrap_or(0));

@@ -2,7 +2,7 @@
 
 use super::observed::{Observed, StreamTable};
 use crate::catalog::{Action, Frontier, Histogram, Statistics};
-use crate::dvm::explain::Measured;
+use crate::dvm::inputs::Measured;
 use crate::pg::Snapshot;
 use crate::pg::call::{Call, Output};
 use crate::scheduler;

@@ -1,9 +1,7 @@
 //! The entry points from SQL: they parse arguments, check rights, and call inward.
 
 mod arguments;
-mod ddl;
 mod define;
-mod dropping;
 mod explain;
 mod health;
 mod helpers;
@@ -14,12 +12,12 @@ mod upgrade;
 
 use crate::catalog::{self, Definition};
 use crate::error::{Error, SqlState};
+use crate::lifecycle::{ddl, dropping, guard, restore};
 use crate::pg::call::{Call, Output};
 use crate::pg::hooks::{self, Event};
 use crate::pg::relation::{self, Privilege};
 use crate::pg::utility::Handlers;
 use crate::pg::{self, query, session};
-use crate::refresh::restore;
 use crate::{capture, parallel_worker, refresh, settings, sql_functions};
 
 sql_functions! {
@@ -27,7 +25,7 @@ sql_functions! {
     pgt_create_if_not_exists => |call| define::create(call, define::IfExists::Keep),
     pgt_create_or_replace => |call| define::create(call, define::IfExists::Replace),
     pgt_alter => define::alter,
-    pgt_drop => dropping::drop,
+    pgt_drop => |call| (dropping::drop(&owned(call), call.boolean(1).unwrap_or(false)), Output::Nothing).1,
     pgt_refresh => |call| refresh::by_hand(owned(call).id, |_, _| Output::Nothing),
     pgt_verify => |call| Output::Word(refresh::inspect::verify(owned(call).id)),
     pgt_status => status::status,
@@ -44,15 +42,15 @@ sql_functions! {
     pgt_explain_by_name => explain::by_name,
     pgt_explain_tree => explain::tree,
     pgt_capture => |call| (capture::fire(&call.firing()), Output::Nothing).1,
-    pgt_guard => |call| (refresh::result::guard(&call.firing()), Output::Nothing).1,
-    pgt_follow_ddl => ddl::follow,
+    pgt_guard => |call| (guard::fire(&call.firing()), Output::Nothing).1,
+    pgt_follow_ddl => |call| (ddl::follow(call.event().as_deref()), Output::Nothing).1,
     pgt_key_hash => helpers::key_hash,
     pgt_image => helpers::image,
     pgt_accumulate => helpers::accumulate,
     pgt_accumulated => helpers::accumulated,
 }
 
-parallel_worker!(pgt_fan_out_worker => refresh::fan_out::work);
+parallel_worker!(pgt_fan_out_worker => crate::host::fan_out::work);
 
 crate::on_load!(load);
 

@@ -3,8 +3,8 @@
 use super::is_visible;
 use crate::capture::Log;
 use crate::catalog::{Definition, Failures, Reader};
+use crate::host::pending::{self, Backlog};
 use crate::pg::{self, Oid, Snapshot, relation};
-use crate::refresh::{self, Backlog};
 use crate::schedule::Schedule;
 use crate::scheduler;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -20,7 +20,7 @@ impl Backlogs {
             return known.clone();
         }
         pg::check_stack_depth();
-        let mut backlog = refresh::backlog(definition);
+        let mut backlog = pending::backlog(definition);
         // Noted first, so that a cycle ends here.
         self.0.insert(definition.id, backlog.clone());
         let sources: BTreeSet<_> =

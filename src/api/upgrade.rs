@@ -3,9 +3,10 @@
 use super::define;
 use crate::capture;
 use crate::catalog::Definition;
+use crate::lifecycle::{protection, settings};
 use crate::pg::call::{Call, Output};
 use crate::pg::{self, extension, query, relation, session};
-use crate::refresh::{immediate, settings, storage};
+use crate::refresh::immediate;
 
 /// Brings the definitions of 0.1.0 into the form in which they are dumped. Each stream table keeps its
 /// rows, and rebuilds its state at its next refresh.
@@ -21,7 +22,7 @@ pub fn upgrade(_: &Call) -> Output {
                 definition
             });
             definition.store();
-            storage::revoke_all(definition.view);
+            protection::revoke_all(definition.view);
             extension::tie(definition.view, definition.result);
             capture::mark(&definition, None);
         }

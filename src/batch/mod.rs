@@ -3,6 +3,7 @@
 mod builder;
 pub mod codec;
 pub mod numeric;
+pub mod sorted;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]

@@ -5,13 +5,15 @@
 
 use super::cleanup;
 use crate::catalog::{self, Reader};
-use crate::dvm::sql::{INTERNAL, identifier, list};
 use crate::error::{Error, SqlState};
+use crate::names::{INTERNAL, identifier, list};
 use crate::pg::lock::{self, Lock};
 use crate::pg::relation::SourceId;
 use crate::pg::{Oid, Relation, Snapshot, relation, spi, text, transaction};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// Keeps users from writing to a stream table.
+pub const GUARD: &str = "pg_trickle_guard";
 pub const NAMES: [&str; 2] = ["pg_trickle_capture", "pg_trickle_truncate"];
 
 /// The attributes that are read of each source.

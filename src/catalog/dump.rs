@@ -5,8 +5,8 @@
 //! constant that the server binds and follows through renames.
 
 use super::{Definition, Mode, maintain};
-use crate::dvm::sql::INTERNAL;
 use crate::error::{Error, SqlState};
+use crate::names::INTERNAL;
 use crate::pg::lock::Lock;
 use crate::pg::{Oid, Relation, relation, spi, text};
 use serde::{Deserialize, Serialize};

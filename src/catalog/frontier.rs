@@ -3,7 +3,7 @@
 use super::table::Table;
 use crate::batch::Value;
 use crate::dvm::cost::Timings;
-use crate::dvm::explain::Measurements;
+use crate::dvm::inputs::Measurements;
 use crate::pg::{Snapshot, Timestamp, text};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 

@@ -3,6 +3,7 @@
 use super::Definition;
 use super::table::{self, Table, word};
 use crate::batch::Value;
+use crate::dvm::state::Counts;
 use crate::error::Error;
 use crate::pg::{self, Timestamp, relation, text};
 use std::time::Duration;
@@ -22,37 +23,6 @@ impl Action {
 
     pub fn name(self) -> &'static str {
         ["NO_DATA", "DIFFERENTIAL", "FULL"][self as usize]
-    }
-}
-
-/// Rows of the stream table.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
-    pub inserted: u64,
-    pub updated: u64,
-    pub deleted: u64,
-}
-
-impl Counts {
-    /// Counts a write, by which of its rows exist.
-    pub fn count(&mut self, has_old: bool, has_new: bool) {
-        match (has_old, has_new) {
-            (true, true) => self.updated += 1,
-            (true, false) => self.deleted += 1,
-            (false, _) => self.inserted += 1,
-        }
-    }
-}
-
-impl std::ops::Add for Counts {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            inserted: self.inserted + other.inserted,
-            updated: self.updated + other.updated,
-            deleted: self.deleted + other.deleted,
-        }
     }
 }
 

@@ -12,7 +12,7 @@ mod table;
 pub use build::{Build, Dependencies, Reader, dependencies, dependents, set_dependencies};
 pub use definition::{Definition, Mode};
 pub use frontier::{Frontier, Histogram, Position, Statistics};
-pub use history::{Action, Counts, Failures, record_failure};
+pub use history::{Action, Failures, record_failure};
 pub use table::{Table, oid_value};
 
 use crate::error::{Error, Result, SqlState};

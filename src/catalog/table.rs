@@ -1,8 +1,8 @@
 //! Reads and writes one of our tables through one of its indexes.
 
 use crate::batch::{Row, Value};
-use crate::dvm::sql::INTERNAL;
 use crate::error::{Error, SqlState};
+use crate::names::INTERNAL;
 use crate::pg::lock::Lock;
 use crate::pg::{IndexScan, Key, Oid, Relation, Snapshot, Test, Tuple, Writer, extension, relation, transaction};
 

@@ -2,11 +2,8 @@
 //!
 //! Cardinalities and selectivities come from the server's planner, and so from `pg_statistic`.
 
-use super::delta::Engine;
 use super::expr::Expr;
-use super::plan::Plan;
-use super::sql::all;
-use super::tree::NodeId;
+use super::sql::{Input, Select};
 use serde::{Deserialize, Serialize};
 
 /// Joins of up to this many inputs are ordered exhaustively, and larger ones greedily.
@@ -25,28 +22,27 @@ pub struct JoinGraph {
 }
 
 impl JoinGraph {
-    pub fn new(plan: &Plan, id: NodeId, on: &[Expr], engine: &mut dyn Engine) -> Self {
-        let inputs = &plan.tree[id].inputs;
-        if inputs.len() == 2 {
+    /// A graph that is good for choosing an order, but not for its numbers.
+    pub fn for_ordering(inputs: &[Input], on: &[Expr], planner: &dyn Fn(Select) -> f64) -> Self {
+        match inputs {
             // Starting from either delta, there is one order.
-            return Self { rows: vec![1.0; 2], edges: Vec::new() };
+            [_, _] => Self { rows: vec![1.0; 2], edges: Vec::new() },
+            _ => Self::estimated(inputs, on, planner),
         }
-        Self::estimated(plan, id, on, engine)
     }
 
-    pub fn estimated(plan: &Plan, id: NodeId, on: &[Expr], engine: &mut dyn Engine) -> Self {
-        let inputs = &plan.tree[id].inputs;
+    /// `planner` gives the number of rows that a query is expected to have.
+    pub fn estimated(inputs: &[Input], on: &[Expr], planner: &dyn Fn(Select) -> f64) -> Self {
         let mut groups = std::collections::BTreeMap::<Vec<usize>, Vec<&Expr>>::new();
         for predicate in on {
-            let read = (0..inputs.len()).filter(|n| predicate.reads_any(&plan.tree[inputs[*n]].columns));
+            let read = (0..inputs.len()).filter(|n| predicate.reads_any(&inputs[*n].columns));
             groups.entry(read.collect()).or_default().push(predicate);
         }
-        let mut estimate = |members: &[usize], on: &[&Expr]| {
-            let items = super::sql::list(members.iter().map(|n| plan.item(inputs[*n])));
-            engine.estimate(&format!("SELECT FROM {items} WHERE {}", all(on))).max(1.0)
+        let estimate = |members: &[usize], on: &[&Expr]| {
+            planner(Select::product(members.iter().map(|n| &inputs[*n])).filter(on.iter().copied())).max(1.0)
         };
-        let own = |n: usize| groups.get(&vec![n]).map_or(&[][..], Vec::as_slice);
-        let rows = (0..inputs.len()).map(|n| estimate(&[n], own(n))).collect();
+        let filters = |n: usize| groups.get(&vec![n]).map_or(&[][..], Vec::as_slice);
+        let rows = (0..inputs.len()).map(|n| estimate(&[n], filters(n))).collect();
         let edges = groups.iter().filter(|(members, _)| members.len() > 1).map(|(members, on)| {
             let product: f64 = members.iter().map(|n| estimate(&[*n], &[])).product();
             (members.clone(), estimate(members, on) / product)

@@ -3,7 +3,7 @@
 use super::datum::{Holder, Layout};
 use super::{KeyHasher, boundary, text, type_of};
 use crate::batch::{Row, Value};
-use crate::dvm::expr::Type;
+use crate::dvm::types::Type;
 use crate::error::{Error, SqlState};
 use pgrx::pg_sys::{self, Datum};
 use std::any::Any;

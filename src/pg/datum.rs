@@ -2,7 +2,7 @@
 
 use super::{ffi, is_builtin};
 use crate::batch::Value;
-use crate::dvm::expr::Type;
+use crate::dvm::types::Type;
 use crate::error::Error;
 use pgrx::pg_sys::{self, Datum};
 use pgrx::varlena;

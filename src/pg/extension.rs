@@ -4,7 +4,7 @@
 //! never enough: what it finds must also be a member of the extension.
 
 use super::{Local, Oid, hooks, relation, transaction};
-use crate::dvm::sql::INTERNAL;
+use crate::names::INTERNAL;
 use pgrx::pg_sys::{self, DependencyType};
 use std::collections::BTreeSet;
 

@@ -3,7 +3,7 @@
 use super::datum::{Holder, Layout};
 use super::{ffi, types};
 use crate::batch::Value;
-use crate::dvm::expr::Type;
+use crate::dvm::types::Type;
 use pgrx::pg_sys;
 
 enum Method {

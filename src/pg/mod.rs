@@ -45,17 +45,18 @@ pub mod utility;
 pub mod view;
 mod writer;
 
+pub use crate::dvm::state::{Address, Condition as Key, Direction, Test};
 pub use error::{boundary, catch, check_for_interrupts, check_stack_depth, log, notice, warning};
 pub use file::TempFile;
 pub use hash::KeyHasher;
 pub use local::Local;
 pub use relation::Relation;
 pub use routines::{comparator, divide, divide_interval, in_range};
-pub use scan::{Address, Direction, IndexScan, Key, Test, Tuple, address_of, tid};
+pub use scan::{IndexScan, Tuple};
 pub use snapshot::Snapshot;
 pub use time_zone::{largest_clock_change, may_lead_back, shifts_evenly};
 pub use transaction::subtransaction;
-pub use transient::{ColumnType, Transient};
+pub use transient::Transient;
 pub use types::{builtins, composite_shapes, may_run_user_code, type_of};
 pub use writer::Writer;
 

@@ -1,7 +1,7 @@
 //! Parses the names and queries that users give, and stores a query as a view.
 
 use super::{Oid, ffi, raw_node, text, type_of};
-use crate::dvm::expr::Type;
+use crate::dvm::types::Type;
 use crate::error::{Error, OrRaise, SqlState};
 use pgrx::pg_sys::{self, NodeTag};
 use std::ptr::null_mut;
@@ -161,7 +161,7 @@ unsafe fn with_collations(query: *mut pg_sys::Query) -> Option<String> {
                 format!("{name}{} AS {name}", if lacks_one(target) { " COLLATE pg_catalog.\"default\"" } else { "" })
             });
             let inner = text::string(pg_sys::pg_get_querydef(raw_node::copy(query), false));
-            format!("SELECT {} FROM ({inner}) q", crate::dvm::sql::list(columns))
+            format!("SELECT {} FROM ({inner}) q", crate::names::list(columns))
         })
     }
 }

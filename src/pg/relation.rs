@@ -3,7 +3,7 @@
 use super::datum::Layout;
 use super::lock::Lock;
 use super::{Oid, Snapshot, ffi, may_release, raw_node, text, type_of, types};
-use crate::dvm::expr::Type;
+use crate::dvm::types::Type;
 use pgrx::pg_sys;
 use std::rc::Rc;
 

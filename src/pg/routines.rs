@@ -3,9 +3,9 @@
 use super::datum::{Holder, Layout};
 use super::types;
 use crate::batch::Value;
-use crate::dvm::expr::{Family, Type};
-use crate::dvm::operators::window::RangeTest;
-use crate::dvm::operators::{Comparator, InRange};
+use crate::dvm::evaluate::RangeTest;
+use crate::dvm::evaluate::{Comparator, InRange};
+use crate::dvm::types::{Family, Type};
 use pgrx::pg_sys;
 use std::cell::RefCell;
 use std::rc::Rc;

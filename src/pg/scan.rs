@@ -3,25 +3,10 @@
 use super::datum::{self, Holder, Layout};
 use super::{Oid, Relation, Snapshot, check_for_interrupts, in_transaction_memory, may_release};
 use crate::batch::{Row, Value};
+use crate::dvm::state::{Address, Condition as Key, Direction, Test};
 use pgrx::pg_sys;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
-
-/// Where a row version is stored: its block and offset, in one word.
-pub type Address = u64;
-
-/// An address as a value of type `tid`: the block's halves, then the offset.
-pub fn tid(address: Address) -> Value<'static> {
-    [address >> 48, address >> 32, address].map(|part| (part as u16).to_ne_bytes()).concat().into()
-}
-
-pub fn address_of(tid: &Value) -> Address {
-    let [high, low, offset] = tid.bytes().unwrap_or_default().as_chunks().0 else { panic!("the value is not a tid") };
-    [(high, 48), (low, 32), (offset, 0)]
-        .iter()
-        .map(|(part, shift)| u64::from(u16::from_ne_bytes(**part)) << shift)
-        .sum()
-}
 
 /// The row that a scan is on.
 #[derive(Clone, Copy)]
@@ -83,27 +68,6 @@ impl Relation {
         // SAFETY: the relation is open, and an index of it has named the block.
         unsafe { pg_sys::PrefetchBuffer(self.raw, pg_sys::ForkNumber::MAIN_FORKNUM, block).initiated_io }
     }
-}
-
-/// Comparisons have their B-tree strategy numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Test {
-    Less = 1,
-    AtMost = 2,
-    /// With NULL, `IS NULL`.
-    Equal = 3,
-    AtLeast = 4,
-    Greater = 5,
-    NotNull,
-}
-
-/// A test of the index's column at this position.
-pub type Key<'a> = (usize, Test, Value<'a>);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Forward = 1,
-    Backward = -1,
 }
 
 pub struct IndexScan<'a> {

@@ -290,7 +290,7 @@ pub(super) unsafe fn copy_as_query(statement: *mut pg_sys::PlannedStmt) -> Optio
     let table = pg_sys::RangeVarGetRelidExtended(copy.relation, 0, pg_sys::RVROption::RVR_MISSING_OK, None, null_mut())
         .to_u32();
     applies(table).then(|| {
-        let columns = crate::dvm::sql::list(raw_node::strings(copy.attlist).iter().map(|name| text::quoted(name)));
+        let columns = crate::names::list(raw_node::strings(copy.attlist).iter().map(|name| text::quoted(name)));
         let sql =
             format!("SELECT {} FROM ONLY {}", if columns.is_empty() { "*" } else { &columns }, relation::name(table));
         let statement = raw_node::copy(statement);

@@ -2,7 +2,7 @@
 
 use super::datum::Layout;
 use crate::batch::Value;
-use crate::dvm::expr::Type;
+use crate::dvm::types::Type;
 use pgrx::pg_sys::{self, Datum};
 
 const HOUR: i64 = 3600 * 1_000_000;

@@ -3,10 +3,8 @@
 use super::datum::{Holder, Layout};
 use super::{in_transaction_memory, may_release, text};
 use crate::batch::Value;
+use crate::dvm::types::ColumnType;
 use pgrx::pg_sys;
-
-/// A column's type, modifier and collation.
-pub type ColumnType = (u32, i32, u32);
 
 pub struct Transient {
     pub(super) desc: pg_sys::TupleDesc,

@@ -1,8 +1,8 @@
 //! Looks up what the operators need to know of a type.
 
 use super::{is_builtin, lookup, text};
-use crate::dvm::expr::{Family, Type};
-use crate::dvm::tree::Builtins;
+use crate::dvm::logical::tree::Builtins;
+use crate::dvm::types::{Family, Type};
 use pgrx::pg_sys::*;
 use std::rc::Rc;
 use std::string::String;

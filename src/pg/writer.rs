@@ -35,8 +35,8 @@ impl<'a> Writer<'a> {
         })
     }
 
-    /// Runs one write in memory that is freed before the next.
-    fn write(&mut self, old: Option<Address>, new: Option<&[Value]>) {
+    /// Inserts, updates or deletes, in memory that is freed before the next write.
+    pub fn write(&mut self, old: Option<Address>, new: Option<&[Value]>) {
         check_for_interrupts();
         let [row, place] = self.slots;
         // SAFETY: the slot has the relation's attributes, and `hold` checks each value's layout.

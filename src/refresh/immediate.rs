@@ -5,14 +5,16 @@
 //! other table is *stopped* by its error, and so is one that can no longer be kept right. Writers
 //! leave a stopped table to the scheduler, until a refresh of it succeeds.
 
-use super::blame::blaming;
-use super::compile::Compiled;
-use super::{Trigger, together, with_upstream};
+use super::order::with_upstream;
+use super::request::Cause;
+use super::tidy::{has_scheduler, tidy};
+use super::together::together;
 use crate::batch::{Value, Values};
 use crate::capture;
 use crate::catalog::{self, Definition, Failures, Reader};
-use crate::error::{Error, Origin, Result, SqlState};
-use crate::frontend::survey::Obstacle;
+use crate::error::{Error, Origin, SqlState};
+use crate::lifecycle::blame::blaming;
+use crate::lifecycle::compile::Compiled;
 use crate::pg::hooks::Event;
 use crate::pg::lock::Lock;
 use crate::pg::relation::{self, Privilege};
@@ -41,12 +43,12 @@ pub fn shield_commit() {
 }
 
 fn substitute_stale() {
-    substitute::begin(with_downstream(capture::being_written()).iter().map(|own| own.result).collect());
+    substitute::begin(with_downstream(capture::being_written()).iter().map(|definition| definition.result).collect());
 }
 
 /// The IMMEDIATE stream tables that this transaction may have put out of date, through others too.
 pub fn stale() -> BTreeSet<i64> {
-    with_downstream(capture::immediate()).iter().map(|own| own.id).collect()
+    with_downstream(capture::immediate()).iter().map(|definition| definition.id).collect()
 }
 
 fn with_downstream(ids: BTreeSet<i64>) -> Vec<Definition> {
@@ -89,21 +91,6 @@ fn at_commit<T>(work: impl FnOnce() -> T) -> T {
     })
 }
 
-/// Why the stream table cannot be IMMEDIATE.
-pub fn obstacle(compiled: &Compiled) -> Option<String> {
-    match &compiled.plan {
-        Ok(_) | Err(Obstacle::NoRule(_)) => compiled.build.restless.then(|| "it reads the clock".into()),
-        Err(_) => compiled.why_recomputed(),
-    }
-}
-
-/// Fails if DDL or a change of rights has made an IMMEDIATE table what creation would refuse.
-pub fn check_fit(compiled: &Compiled) -> Result<()> {
-    let Some(why) = obstacle(compiled).filter(|_| compiled.definition.is_immediate()) else { return Ok(()) };
-    let message = format!("stream table {} can no longer be IMMEDIATE: {why}", compiled.definition.name());
-    Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message).hint("Undo that, or use refresh mode AUTO."))
-}
-
 /// What a writer is to do about a stream table.
 enum Standing {
     /// Maintain it, or fail.
@@ -115,7 +102,7 @@ enum Standing {
 
 fn standing(definition: &Definition, lock: Lock) -> Standing {
     let compile = || Compiled::get(definition.id, lock);
-    match pg::subtransaction(compile).and_then(|compiled| check_fit(&compiled).map(|()| compiled)) {
+    match pg::subtransaction(compile).and_then(|compiled| compiled.check_fit().map(|()| compiled)) {
         Ok(compiled) if compiled.owner_may_trigger => Standing::Binding(compiled),
         Ok(compiled) => Standing::Unprivileged(compiled),
         Err(error) if is_cancel(&error) => error.raise(),
@@ -165,7 +152,7 @@ fn sort_out(stale: Vec<Definition>) -> [Vec<i64>; 2] {
     // What reads such a table could fail the commit in its place.
     let is_binding = |id: &i64| {
         let upstream = &Compiled::current(*id, Lock::RowExclusive).upstream;
-        if IS_SHIELDED.get() || upstream.iter().any(|own| unprivileged.contains(own)) {
+        if IS_SHIELDED.get() || upstream.iter().any(|read| unprivileged.contains(read)) {
             unprivileged.insert(*id);
         }
         !unprivileged.contains(id)
@@ -191,7 +178,7 @@ fn before_prepare() {
         return;
     }
     stale.iter().for_each(capture::tell_scheduler);
-    if let Some(definition) = stale.iter().find(|own| owner_may_trigger(own)) {
+    if let Some(definition) = stale.iter().find(|definition| owner_may_trigger(definition)) {
         let message = format!(
             "cannot prepare a transaction that has changed a source of IMMEDIATE stream table {}",
             definition.name()
@@ -242,8 +229,8 @@ fn apply_round(stale: Vec<Definition>) {
 }
 
 fn refresh(ids: &[i64]) {
-    together(ids, Trigger::Commit, Duration::ZERO, |_, _| ());
-    if !super::has_scheduler() && transaction::xid() % TIDY_PERIOD == 0 {
-        ids.iter().copied().for_each(super::tidy);
+    together(ids, Cause::Commit, Duration::ZERO, |_, _| ());
+    if !has_scheduler() && transaction::xid() % TIDY_PERIOD == 0 {
+        ids.iter().copied().for_each(tidy);
     }
 }

@@ -1,17 +1,17 @@
 //! Looks at a stream table without changing it: its plan, and whether it equals its query.
 
-use super::compile::Compiled;
-use super::engine::Engine;
+use super::on_demand::by_hand;
 use super::result::Change;
-use super::rows::{Item, Sorter};
 use crate::batch::Value;
+use crate::batch::sorted::{Item, Sorter};
 use crate::catalog::{Build, Frontier};
-use crate::dvm::expr::{Family, Type};
-use crate::dvm::operators::{Comparator, compare_nullable};
+use crate::dvm::evaluate::{Comparator, compare_nullable};
+use crate::dvm::types::{Family, Type};
 use crate::error::{Error, OrRaise, SqlState};
+use crate::host::routines::workspace;
+use crate::lifecycle::compile::Compiled;
 use crate::pg::lock::Lock;
 use crate::pg::{self, KeyHasher, Snapshot, transaction};
-use crate::settings;
 use serde_json::json;
 
 pub fn explain(id: i64) -> serde_json::Value {
@@ -19,10 +19,10 @@ pub fn explain(id: i64) -> serde_json::Value {
     let measurements = Frontier::find(id, &snapshot).unwrap_or_default().statistics.measurements;
     let describe = || match &compiled.plan {
         Ok(plan)
-            if plan.stages.is_empty()
+            if plan.layouts().is_empty()
                 || Build::find(id).is_some_and(|built| built.fingerprint == compiled.build.fingerprint) =>
         {
-            plan.explain(&measurements, settings::switches(), &mut Engine::new(&compiled.statements, &snapshot))
+            plan.explain(&measurements, &|query| compiled.statements.estimate(&query))
         }
         Ok(_) => {
             let message = format!("stream table {} has no plan until it is refreshed", compiled.definition.name());
@@ -52,7 +52,7 @@ pub fn verify(id: i64) -> i64 {
             let exact: Vec<_> =
                 (0..compiled.types.len()).filter(|position| tolerance(&compiled.types[*position]).is_none()).collect();
             let (mut hasher, mut similar) =
-                (KeyHasher::new(exact.iter().map(|position| &*compiled.types[*position])), Sorter::new());
+                (KeyHasher::new(exact.iter().map(|position| &*compiled.types[*position])), Sorter::new(workspace()));
             different.each(|row, weight| {
                 similar.push_at((hasher.hash(exact.iter().map(|position| &row[*position])), 0), row, weight)
             });
@@ -61,7 +61,7 @@ pub fn verify(id: i64) -> i64 {
             wrong
         })
     };
-    transaction::rolled_back(|| super::by_hand(id, count)).or_raise()
+    transaction::rolled_back(|| by_hand(id, count)).or_raise()
 }
 
 fn tolerance(ty: &Type) -> Option<f64> {

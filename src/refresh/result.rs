@@ -1,81 +1,46 @@
-//! Writes to the stream table itself, and refuses everyone else's writes.
+//! Applies a change to the stream table itself.
 //!
 //! Rows are written directly. If users have put triggers or foreign keys on the table, they go
 //! through one MERGE instead, which fires those as any statement would.
 
-use super::apply::{Pairing, Sink, apply};
-use super::compile::Compiled;
-use super::engine::{TRUSTED, column_type};
-use super::locate::{Finder, Placer};
-use super::restore;
-use super::rows::{Rows, Sorter};
+use crate::batch::sorted::{Place, SortedRows, Sorter};
 use crate::batch::{Value, Values};
-use crate::capture::{self, Recorder};
-use crate::catalog::{Counts, Definition};
-use crate::dvm::plan::Plan;
-use crate::dvm::sql::{identifier, list};
-use crate::error::{Error, SqlState};
+use crate::dvm::state::{Address, Churn, Counts, KeyedRows, Pairing, Placer, apply, tid};
+use crate::dvm::types::ColumnType;
+use crate::error::SqlState;
+use crate::host::direct::DirectWriter;
+use crate::host::finder::Finder;
+use crate::host::routines::{Routines, workspace};
+use crate::host::statements::TRUSTED;
+use crate::lifecycle::compile::Compiled;
+use crate::lifecycle::guard;
+use crate::names::{identifier, list};
 use crate::pg::lock::Lock;
 use crate::pg::session::{self, Progress};
 use crate::pg::spi::{self, Named, Statement};
-use crate::pg::trigger::{self, Firing};
-use crate::pg::{self, Address, Local, Oid, Relation, Snapshot, Transient, Writer, text};
+use crate::pg::{self, Relation, Snapshot, Transient, text};
+use std::cell::RefCell;
 
-pub const GUARD: &str = "pg_trickle_guard";
+/// The stream table, with the way in which it is written.
+struct Target<'a> {
+    finder: RefCell<Finder<'a>>,
+    writer: RefCell<Way<'a>>,
+}
 
-/// The table that our MERGE is writing, and the depth at which its triggers fire.
-static MERGING: Local<(Oid, i32)> = Local::new((0, 0));
+enum Way<'a> {
+    Direct(DirectWriter<'a>),
+    Merge(Merge),
+}
 
-/// The body of the guard trigger.
-pub fn guard(firing: &Firing) {
-    let table = firing.relation();
-    if MERGING.get() == (table, trigger::depth()) {
-        return;
+impl KeyedRows for Target<'_> {
+    fn find(&self, row: &[Value], place: Place, visit: &mut dyn FnMut(Address, &[Value]) -> bool) {
+        self.finder.borrow_mut().find(row, place, visit);
     }
-    match Definition::of_result(table) {
-        // `pg_dump --table` carries the trigger to where the table is an ordinary one.
-        None => {}
-        Some(definition) if firing.is_insert() && restore::may_load(&definition) => restore::begin_load(&definition),
-        Some(definition) => {
-            Error::new(SqlState::WRONG_OBJECT_TYPE, format!("cannot change stream table {}", definition.name()))
-                .detail("Only a refresh may write to it.")
-                .hint("Change its sources instead.")
-                .raise()
-        }
-    }
-}
 
-/// Deletes every row. Users' triggers do not fire.
-pub fn empty(definition: &Definition, lock: Lock) {
-    let (table, snapshot) = (Relation::open(definition.result, lock), Snapshot::latest());
-    let mut sink = Direct { writer: Writer::new(&table, &snapshot), readers: Recorder::new(table.oid()) };
-    table.scan(&snapshot, |tuple| sink.write(Some((tuple.address(), &tuple.row())), None));
-    snapshot.advance();
-}
-
-pub struct Direct<'a> {
-    writer: Writer<'a>,
-    readers: Option<Recorder>,
-}
-
-impl<'a> Direct<'a> {
-    /// `None` if the table has triggers that must fire.
-    pub fn new(table: &'a Relation, snapshot: &'a Snapshot) -> Option<Self> {
-        let is_ours = |name: &str| name == GUARD || capture::triggers::NAMES.contains(&name);
-        table
-            .triggers()
-            .iter()
-            .all(|trigger| is_ours(&trigger.name))
-            .then(|| Self { writer: Writer::new(table, snapshot), readers: Recorder::new(table.oid()) })
-    }
-}
-
-impl Sink for Direct<'_> {
-    #[inline]
-    fn write(&mut self, old: Option<(Address, &[Value])>, new: Option<&[Value]>) {
-        self.writer.write(old, new);
-        if let Some(readers) = &self.readers {
-            readers.record([old.map(|(_, row)| row), new]);
+    fn write(&self, old: Option<(Address, &[Value])>, new: Option<&[Value]>) {
+        match &mut *self.writer.borrow_mut() {
+            Way::Direct(writer) => writer.write(old, new),
+            Way::Merge(source) => source.push(old, new),
         }
     }
 }
@@ -87,9 +52,16 @@ struct Merge {
     width: usize,
 }
 
-impl Sink for Merge {
-    fn write(&mut self, old: Option<(Address, &[Value])>, new: Option<&[Value]>) {
-        let action = [old.map_or(Value::Null, |(address, _)| pg::tid(address)), new.is_none().into()];
+impl Merge {
+    fn new(compiled: &Compiled) -> Self {
+        const TID_AND_BOOLEAN: [ColumnType; 2] = [(27, -1, 0), (16, -1, 0)];
+        let types: Vec<_> =
+            TID_AND_BOOLEAN.into_iter().chain(compiled.types.iter().map(|ty| ty.column_type())).collect();
+        Self { contents: Transient::new(&types), rows: 0, width: compiled.types.len() }
+    }
+
+    fn push(&mut self, old: Option<(Address, &[Value])>, new: Option<&[Value]>) {
+        let action = [old.map_or(Value::Null, |(address, _)| tid(address)), new.is_none().into()];
         self.contents.push(
             action
                 .into_iter()
@@ -108,7 +80,11 @@ pub struct Change<'a> {
 
 impl<'a> Change<'a> {
     pub fn new(compiled: &'a Compiled) -> Self {
-        Self { compiled, placer: Placer::new(&compiled.locator, &compiled.types), rows: Sorter::new() }
+        Self {
+            compiled,
+            placer: Placer::new(&compiled.locator, &compiled.types, &Routines::default()),
+            rows: Sorter::new(workspace()),
+        }
     }
 
     #[inline]
@@ -125,7 +101,7 @@ impl<'a> Change<'a> {
     pub fn to(compiled: &'a Compiled, query: impl FnOnce(&mut dyn FnMut(&[Value])), snapshot: &Snapshot) -> Self {
         let (mut change, progress, mut rows) = (Self::new(compiled), Progress::start(compiled.definition.result), 0);
         // An empty table takes a window's rows as they come, so that neighbours share a page.
-        let keeps_order = compiled.plan.as_ref().is_ok_and(Plan::changes_neighbours)
+        let keeps_order = compiled.plan.as_ref().is_ok_and(|plan| plan.churn() == Churn::Neighbours)
             && Relation::open(compiled.definition.result, Lock::AccessShare).pages() == 0;
         query(&mut |row| {
             match keeps_order {
@@ -141,7 +117,7 @@ impl<'a> Change<'a> {
         change
     }
 
-    pub fn remove_all(&mut self, snapshot: &Snapshot) {
+    fn remove_all(&mut self, snapshot: &Snapshot) {
         Relation::open(self.compiled.definition.result, Lock::AccessShare)
             .scan(snapshot, |tuple| self.push(&tuple.values().collect::<Values>(), -1));
     }
@@ -151,9 +127,10 @@ impl<'a> Change<'a> {
     }
 }
 
+/// A change that is ready to be applied.
 pub struct SortedChange<'a> {
     compiled: &'a Compiled,
-    pub rows: Rows,
+    pub rows: SortedRows,
 }
 
 impl SortedChange<'_> {
@@ -185,19 +162,15 @@ fn is_referenced(table: &Relation) -> bool {
     !spi::select(&format!("SELECT FROM pg_constraint WHERE confrelid = {}", table.oid())).is_empty()
 }
 
-fn write(compiled: &Compiled, table: &Relation, rows: &Rows, pairing: Pairing, snapshot: &Snapshot) -> Counts {
-    let mut finder = Finder::new(table, compiled.storage().result_index, &compiled.locator, snapshot);
-    let counts = if let Some(mut sink) = Direct::new(table, snapshot) {
-        apply(rows, pairing, &mut finder, &mut sink)
-    } else {
-        const TID_AND_BOOLEAN: [pg::ColumnType; 2] = [(27, -1, 0), (16, -1, 0)];
-        let types: Vec<_> =
-            TID_AND_BOOLEAN.into_iter().chain(compiled.types.iter().map(|ty| column_type(ty))).collect();
-        let mut sink = Merge { contents: Transient::new(&types), rows: 0, width: compiled.types.len() };
-        let counts = apply(rows, pairing, &mut finder, &mut sink);
-        merge(compiled, table, &sink, snapshot);
-        counts
-    };
+fn write(compiled: &Compiled, table: &Relation, rows: &SortedRows, pairing: Pairing, snapshot: &Snapshot) -> Counts {
+    let finder = Finder::new(table, compiled.storage().result_index, &compiled.locator, snapshot);
+    let way =
+        DirectWriter::unless_triggered(table, snapshot).map_or_else(|| Way::Merge(Merge::new(compiled)), Way::Direct);
+    let target = Target { finder: finder.into(), writer: way.into() };
+    let counts = apply(rows, compiled.locator.positions(), pairing, &target);
+    if let Way::Merge(source) = target.writer.into_inner() {
+        merge(compiled, table, &source, snapshot);
+    }
     snapshot.advance();
     counts
 }
@@ -238,6 +211,6 @@ fn merge(compiled: &Compiled, table: &Relation, source: &Merge, snapshot: &Snaps
             statement.estimate(&named);
             statement
         });
-        MERGING.during((table.oid(), trigger::depth() + 1), || statement.modify(&named, snapshot));
+        guard::merging(table.oid(), || statement.modify(&named, snapshot));
     });
 }

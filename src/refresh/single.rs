@@ -1,18 +1,21 @@
 //! Refreshes one stream table, which is locked and prepared, under a given snapshot.
 
-use super::blame::warn_of_bug;
-use super::compile::Compiled;
-use super::pending::{self, Pending};
+use super::order::is_in_diamond;
+use super::request::{Cause, Request};
 use super::result::Change;
-use super::run::Run;
-use super::{Request, Trigger, storage};
 use crate::capture;
 use crate::catalog::history::Entry;
-use crate::catalog::{Action, Counts, Definition, Failures, Frontier, Mode, Position};
-use crate::dvm::explain::Measurements;
-use crate::dvm::plan::{Plan, StageKind};
+use crate::catalog::{Action, Definition, Failures, Frontier, Mode, Position};
+use crate::dvm::inputs::Measurements;
+use crate::dvm::physical::{Host, Plan, Run};
+use crate::dvm::state::Counts;
 use crate::error::{Error, Result};
-use crate::pg::{self, Snapshot, transaction};
+use crate::host::pending::{self, Pending};
+use crate::host::{DELTA_SETTINGS, ServerHost};
+use crate::lifecycle::blame::warn_of_bug;
+use crate::lifecycle::compile::Compiled;
+use crate::lifecycle::storage;
+use crate::pg::{self, Snapshot, session, transaction};
 use crate::settings;
 use std::time::Instant;
 
@@ -52,6 +55,10 @@ struct Refresh<'a> {
 }
 
 impl Refresh<'_> {
+    fn host(&self) -> ServerHost<'_> {
+        ServerHost::new(self.compiled.storage(), &self.compiled.scans, &self.compiled.statements, self.pending)
+    }
+
     /// Runs `work` so that it can be undone. Returns the error if another way might avoid it.
     fn attempt<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         let outcome = pg::subtransaction(work);
@@ -64,23 +71,26 @@ impl Refresh<'_> {
     /// error counts only if recomputing meets it too.
     fn differential(&self, plan: &Plan, workers: usize) -> Outcome {
         let outcome = self.attempt(|| {
-            let (started, mut run) = (Instant::now(), Run::new(self.compiled, plan, self.pending, self.snapshot));
-            run.engine.workers = workers;
-            let change = run.differential();
-            let outcome = Outcome::of(change, started, run.afresh, self.snapshot);
-            Outcome { measurements: Some(run.measurements), counts: outcome.counts + run.written, ..outcome }
+            let (started, mut host, mut change) = (Instant::now(), self.host(), Change::new(self.compiled));
+            host.workers = workers;
+            let mut run = Run::new(plan, &host);
+            session::with_settings(DELTA_SETTINGS, || run.differential(&mut |row, weight| change.push(row, weight)));
+            let outcome = Outcome::of(change, started, run.recomputed, self.snapshot);
+            Outcome { measurements: Some(run.measurements), counts: outcome.counts + host.taken(), ..outcome }
         });
         outcome.unwrap_or_else(|error| self.recompute(format!("the differential refresh failed: {error}")))
     }
 
-    /// Stages can hold rows that the query itself would have filtered out before failing on them.
+    /// States can hold rows that the query itself would have filtered out before failing on them.
     fn recompute(&self, reason: String) -> Outcome {
-        let Some(plan) = self.compiled.plan.as_ref().ok().filter(|plan| !plan.stages.is_empty()) else {
+        let Some(plan) = self.compiled.plan.as_ref().ok().filter(|plan| !plan.layouts().is_empty()) else {
             return self.plain(reason);
         };
         let outcome = self.attempt(|| {
-            let (started, mut run) = (Instant::now(), Run::new(self.compiled, plan, self.pending, self.snapshot));
-            let change = run.recompute();
+            let (started, host) = (Instant::now(), self.host());
+            let mut run = Run::new(plan, &host);
+            run.fill();
+            let change = Change::to(self.compiled, |visit| run.all_rows(visit), self.snapshot);
             Outcome {
                 measurements: Some(run.measurements),
                 ..Outcome::of(change, started, Some(reason.clone()), self.snapshot)
@@ -102,9 +112,8 @@ impl Refresh<'_> {
 /// Until it is measured: the cost of a changed row in a differential refresh, over that of a row in
 /// a recompute.
 fn prior_ratio(plan: &Plan) -> f64 {
-    let switches = settings::switches();
-    let is_vectorized = |id| plan.is_stage(id, StageKind::Accumulate) && plan.pipeline(id, switches).is_ok();
-    if !plan.stages.is_empty() && plan.stages.keys().all(|id| is_vectorized(*id)) { 0.2 } else { 2.0 }
+    let is_vectorized = plan.stateful().all(|(description, _)| description.is_vectorized);
+    if !plan.layouts().is_empty() && is_vectorized { 0.2 } else { 2.0 }
 }
 
 pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot: &Snapshot) {
@@ -115,7 +124,7 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
     let pending = Pending::new(definition, &frontier.position, snapshot);
     let crash = || (compiled.build.unlogged && Frontier::has_crashed(id)).then(|| storage::EMPTIED.into());
     let forced = frontier.recompute.take().or_else(|| pending.reason.clone()).or_else(crash);
-    let (load, is_by_hand) = (pending.load(), is_named && request.trigger == Trigger::Hand);
+    let (load, is_by_hand) = (pending.load(), is_named && request.cause == Cause::Hand);
     let has_work =
         forced.is_some() || load.changes > 0 || compiled.build.restless || is_by_hand && definition.mode == Mode::Full;
     if !has_work && !is_by_hand && pending.oldest.is_none() {
@@ -138,7 +147,7 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
             let may_fan_out = settings::PARALLEL_DELTA_FAN_OUT.get()
                 && compiled.is_parallel_safe
                 && pending.changes().len() > 1
-                && !super::is_in_diamond(id);
+                && !is_in_diamond(id);
             refresh.differential(plan, if may_fan_out { settings::PARALLEL_FAN_OUT_MAX.get() as usize } else { 0 })
         }
     });
@@ -188,13 +197,12 @@ fn record(
     statistics.queue_wait.observe(request.queue_wait.as_secs_f64());
     if let Some(measurements) = outcome.measurements {
         statistics.measurements = measurements;
-        statistics.operators =
-            compiled.plan.as_ref().map(|plan| plan.outline(settings::switches())).unwrap_or_default();
+        statistics.operators = compiled.plan.as_ref().map(Plan::outline).unwrap_or_default();
     }
     frontier.store(id);
     Failures::clear(id);
     // A row for every commit would outgrow the sources, so writers record only their recomputes.
-    if is_by_hand || action == Action::Full || action == Action::Differential && request.trigger != Trigger::Commit {
+    if is_by_hand || action == Action::Full || action == Action::Differential && request.cause != Cause::Commit {
         Entry { start, action, reason: outcome.reason.as_deref(), counts, queue_wait: request.queue_wait, error: None }
             .record(id);
     }

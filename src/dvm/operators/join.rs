@@ -7,43 +7,81 @@
 //!
 //! Outer: the inner join, plus the padded anti join of each preserved side.
 
+use super::semi_join::Matching;
+use super::{Context, Description, Operator, Work};
 use crate::dvm::cost::JoinGraph;
-use crate::dvm::delta::{Delta, Lookup, PREVIOUS, Rules, Step, Term};
-use crate::dvm::expr::{Column, Columns, Expr};
-use crate::dvm::sql::{all, joined, leading};
-use crate::dvm::tree::{NodeId, Op, Padding};
+use crate::dvm::delta::Delta;
+use crate::dvm::expr::{Expr, Relation};
+use crate::dvm::inputs::{Lookup, Step, Term};
+use crate::dvm::logical::tree::{NodeId, Op, Padding};
+use crate::dvm::sql::{Binary, Input, Name, Scalar, Select, Source, Unary, WEIGHT};
+use crate::dvm::types::{Column, Columns};
 
 /// Past this many inputs, the server is not asked to try every order.
 const MAX_FREELY_ORDERED: usize = 4;
 
-/// What has been joined so far in one term.
-struct Partial<'a> {
-    items: Vec<String>,
-    columns: Columns,
-    /// The columns of `PREVIOUS`.
-    previous: Vec<Option<Column>>,
-    waiting: Vec<&'a Expr>,
-    steps: Vec<Step>,
+/// The weight of the delta that is taken from an input, to give its old rows.
+const CHANGE_WEIGHT: Name = Name::Helper("dw");
+
+/// An equality through which one column's values are looked up in an index of a source.
+struct IndexedEquality {
+    key: Column,
+    target: Column,
+    table: u32,
+    attribute: String,
 }
 
-impl Rules<'_> {
-    pub fn join_terms(&mut self, id: NodeId, on: &[Expr]) -> Vec<Term> {
-        let inputs = &self.plan.tree[id].inputs;
-        let mut changed: Vec<_> =
-            (0..inputs.len()).filter_map(|n| Some((n, self.filtered_input(id, n, on)?))).collect();
+/// The inner join of any number of inputs.
+pub struct InnerJoin {
+    inputs: Vec<Input>,
+    on: Vec<Expr>,
+    columns: Columns,
+    indexed: Vec<IndexedEquality>,
+    is_cost_based: bool,
+}
+
+impl InnerJoin {
+    pub fn new(context: &Context, id: NodeId, on: &[Expr]) -> Self {
+        let inputs = context.inputs(id);
+        let indexed_equality = |[key, target]: [&Expr; 2]| {
+            let (key, target) = (key.as_column()?.clone(), target.as_column()?.clone());
+            let input = inputs.iter().find(|input| input.columns.contains(&target))?;
+            let (holder, columns) = context.trace(input.id, std::slice::from_ref(&target)).pop()?;
+            let Op::Scan(scan) = &context.tree[holder].op else { return None };
+            let (_, name) = scan.fields.iter().find(|(field, _)| *field == columns[0] && field.ty.oid == key.ty.oid)?;
+            let equality = IndexedEquality { key, target, table: scan.table.oid, attribute: name.clone() };
+            scan.table.indexed.contains(name).then_some(equality)
+        };
+        let comparisons = on.iter().filter_map(|predicate| predicate.comparison.as_deref());
+        let equalities = comparisons.filter(|comparison| comparison.relation == Relation::Equal);
+        let pairs = equalities.map(|equality| &equality.operands).flat_map(|[a, b]| [[a, b], [b, a]]);
+        Self {
+            indexed: pairs.filter_map(indexed_equality).collect(),
+            inputs,
+            on: on.to_vec(),
+            columns: context.tree[id].columns.clone(),
+            is_cost_based: context.switches.cost_based_planning,
+        }
+    }
+
+    fn terms(&self, changes: &[Option<Delta>], work: &mut Work) -> Vec<Term> {
+        let filtered = |(position, delta): (usize, &Option<Delta>)| {
+            Some((position, self.filtered(position, delta.as_ref()?, work)?))
+        };
+        let mut changed: Vec<_> = changes.iter().enumerate().filter_map(filtered).collect();
         if changed.is_empty() {
             return Vec::new();
         }
         // Later terms have more old inputs, and so more steps: give them the smaller deltas.
-        changed.sort_by_key(|(_, delta)| std::cmp::Reverse(if self.cost_based { delta.rows } else { 0 }));
-        let graph = JoinGraph::new(self.plan, id, on, self.engine);
+        changed.sort_by_key(|(_, delta)| std::cmp::Reverse(if self.is_cost_based { delta.rows.count } else { 0 }));
+        let graph = JoinGraph::for_ordering(&self.inputs, &self.on, &|query| work.inputs.estimate(&query));
         let terms = changed.iter().enumerate().map(|(n, (start, delta))| {
-            let order = match (self.cost_based, n) {
+            let order = match (self.is_cost_based, n) {
                 (true, _) => graph.best_order(*start),
-                (false, 0) => (0..inputs.len()).collect(),
+                (false, 0) => (0..self.inputs.len()).collect(),
                 (false, _) => graph.connected_order(*start),
             };
-            self.term(id, on, &order, (*start, delta), &changed[..n])
+            self.term(&order, (*start, delta), &changed[..n])
         });
         terms.collect()
     }
@@ -52,123 +90,157 @@ impl Rules<'_> {
     ///
     /// Precondition: the predicate reads only this input, and no row of it is padded. Within an
     /// outer join this holds for the inner part, which is all that the result is used for.
-    fn filtered_input(&mut self, id: NodeId, position: usize, on: &[Expr]) -> Option<Delta> {
-        let delta = self.input(id, position)?;
-        let input = self.plan.tree[id].inputs[position];
-        let own: Vec<_> = on.iter().filter(|p| p.columns.is_subset(&self.plan.tree[input].columns)).collect();
-        if own.is_empty() || !self.cost_based {
-            return Some(delta);
+    fn filtered(&self, position: usize, delta: &Delta, work: &mut Work) -> Option<Delta> {
+        let columns = &self.inputs[position].columns;
+        let local: Vec<_> = self.on.iter().filter(|predicate| predicate.columns.is_subset(columns)).collect();
+        if local.is_empty() || !self.is_cost_based {
+            return Some(delta.clone());
         }
-        let columns = self.columns(input);
-        self.engine
-            .run(&[format!("SELECT {}w FROM {} WHERE {}", leading(&columns), delta.item("d"), all(own))], &columns)
+        work.sum(
+            [Select::of(delta).filter(local).select(columns).weighted(WEIGHT)],
+            &Vec::from_iter(columns.iter().cloned()),
+        )
     }
 
-    fn term(
-        &self,
-        id: NodeId,
-        on: &[Expr],
-        order: &[usize],
-        (start, delta): (usize, &Delta),
-        old: &[(usize, Delta)],
-    ) -> Term {
-        let (plan, inputs) = (self.plan, &self.plan.tree[id].inputs);
-        let mut partial = Partial {
-            items: Vec::new(),
+    fn term(&self, order: &[usize], (start, delta): (usize, &Delta), old: &[(usize, Delta)]) -> Term {
+        let mut partial = PartialTerm {
+            join: self,
+            sources: Vec::new(),
             columns: Columns::new(),
             previous: delta.columns.clone(),
-            waiting: on.iter().collect(),
+            waiting: self.on.iter().collect(),
             steps: Vec::new(),
         };
-        let ordered = inputs.len() > MAX_FREELY_ORDERED;
-        let wanted = &plan.tree[id].columns;
         for &position in order {
-            let input = inputs[position];
+            let input = &self.inputs[position];
             let change = old.iter().find(|(old, _)| *old == position).map(|(_, delta)| delta);
-            if change.is_some() && partial.items.len() > 1 {
-                partial.cut(wanted, None, ordered);
+            if change.is_some() && partial.sources.len() > 1 {
+                partial.end_step(None);
             }
-            partial.columns.extend(plan.tree[input].columns.iter().cloned());
-            partial.items.push(match position == start {
-                true => Delta { name: PREVIOUS.into(), ..delta.clone() }.item("p"),
-                false => plan.item(input),
+            partial.columns.extend(input.columns.iter().cloned());
+            partial.sources.push(if position == start {
+                Source::Previous(delta.columns.clone())
+            } else {
+                input.into()
             });
             if change.is_some() {
-                partial.cut(wanted, change, ordered);
+                partial.end_step(change);
             }
         }
-        if partial.items.len() > 1 {
-            partial.cut(wanted, None, ordered);
+        if partial.sources.len() > 1 {
+            partial.end_step(None);
         }
-        let lookup = order
-            .get(1)
-            .filter(|_| order[0] == start)
-            .and_then(|next| self.lookup(delta, inputs[start], inputs[*next], on));
-        Term { start: delta.name.clone(), lookup, steps: partial.steps }
-    }
-
-    fn lookup(&self, delta: &Delta, from: NodeId, into: NodeId, on: &[Expr]) -> Option<Lookup> {
-        let tree = &self.plan.tree;
-        on.iter().filter_map(|p| p.equates(&tree[from].columns, &tree[into].columns)).find_map(|(comparison, side)| {
-            let (key, target) = (comparison.operands[1 - side].as_column()?, comparison.operands[side].as_column()?);
-            let (holder, columns) = self.plan.trace(into, std::slice::from_ref(target)).pop()?;
-            let Op::Scan(scan) = &tree[holder].op else { return None };
-            let (_, attribute) = scan.fields.iter().find(|(own, _)| *own == columns[0] && own.ty.oid == key.ty.oid)?;
-            let lookup = Lookup { position: delta.position(key), table: scan.table.oid, attribute: attribute.clone() };
-            scan.table.indexed.contains(attribute).then_some(lookup)
-        })
-    }
-
-    pub fn outer_join(&mut self, id: NodeId, padding: Padding, on: &[Expr]) -> Option<Delta> {
-        let (plan, columns) = (self.plan, self.columns(id));
-        let terms = self.join_terms(id, on);
-        let mut queries = Vec::new();
-        for side in 0..if padding == Padding::Full { 2 } else { 1 } {
-            let (kept, other) = (plan.tree[id].inputs[side], plan.tree[id].inputs[1 - side]);
-            let pad = |column: &Column| {
-                if plan.tree[kept].columns.contains(column) { column.to_string() } else { column.ty.null() }
-            };
-            let targets = leading(columns.iter().map(pad));
-            if let Some(delta) = self.input(id, side) {
-                queries.push(format!(
-                    "SELECT {targets}w FROM {} WHERE NOT {}",
-                    delta.item("d"),
-                    plan.has_match(other, on)
-                ));
-            }
-            if let Some(crossed) = self.crossings(kept, other, on) {
-                queries.push(format!("SELECT {targets}-w FROM {}", crossed.item("d")));
-            }
-        }
-        self.engine.run_terms(&terms, &queries, &columns)
+        let lookup = order.get(1).filter(|_| order[0] == start).and_then(|next| {
+            let [from, into] = [start, *next].map(|position| &self.inputs[position].columns);
+            let found =
+                self.indexed.iter().find(|equality| from.contains(&equality.key) && into.contains(&equality.target))?;
+            Some(Lookup {
+                position: delta.position(&found.key),
+                table: found.table,
+                attribute: found.attribute.clone(),
+            })
+        });
+        Term { start: delta.clone(), lookup, steps: partial.steps }
     }
 }
 
-impl Partial<'_> {
-    /// Ends a step. With `change`, the last item is wanted in its old state.
-    fn cut(&mut self, wanted: &Columns, change: Option<&Delta>, ordered: bool) {
+impl Operator for InnerJoin {
+    fn reads(&self) -> Vec<NodeId> {
+        self.inputs.iter().map(|input| input.id).collect()
+    }
+
+    fn step(&self, changes: &[Option<Delta>], work: &mut Work) -> Option<Delta> {
+        let terms = self.terms(changes, work);
+        work.sum_with_terms(&terms, [], &Vec::from_iter(self.columns.iter().cloned()))
+    }
+
+    fn describe(&self) -> Description {
+        Description::new("InnerJoin", "delta_terms")
+    }
+}
+
+/// What has been joined so far in one term.
+struct PartialTerm<'a> {
+    join: &'a InnerJoin,
+    sources: Vec<Source>,
+    columns: Columns,
+    /// The columns of `Source::Previous`.
+    previous: Vec<Column>,
+    waiting: Vec<&'a Expr>,
+    steps: Vec<Step>,
+}
+
+impl PartialTerm<'_> {
+    /// With `change`, the last source is wanted as it was before that.
+    fn end_step(&mut self, change: Option<&Delta>) {
         let ready: Vec<_> =
             self.waiting.extract_if(.., |predicate| predicate.columns.is_subset(&self.columns)).collect();
-        self.columns
-            .retain(|column| wanted.contains(column) || self.waiting.iter().any(|p| p.columns.contains(column)));
-        let query = |weight: &str, items: &[String]| {
-            format!(
-                "SELECT {}{weight} FROM {} WHERE {}",
-                leading(&self.columns),
-                joined(items, " CROSS JOIN "),
-                all(&ready)
-            )
-        };
-        let mut queries = vec![query("p.w", &self.items)];
-        queries.extend(change.map(|change| query("-p.w * d.w", &[self.items[0].clone(), change.item("d")])));
-        let types =
-            self.columns.iter().map(|column| (column.ty.oid, column.ty.modifier, column.ty.collation)).collect();
-        let previous = std::mem::replace(&mut self.previous, self.columns.iter().cloned().map(Some).collect());
-        let is_key = |position: &usize| {
-            previous[*position].as_ref().is_some_and(|own| ready.iter().any(|p| p.columns.contains(own)))
-        };
-        let carried = previous.iter().map(|column| self.previous.iter().position(|own| own == column)).collect();
-        self.steps.push(Step { queries, types, keys: (0..previous.len()).filter(is_key).collect(), carried, ordered });
-        self.items = vec![format!("{PREVIOUS} p({}w)", leading(&self.columns))];
+        let is_read_by =
+            |predicates: &[&Expr], column| predicates.iter().any(|predicate| predicate.columns.contains(column));
+        self.columns.retain(|column| {
+            self.join.columns.contains(column)
+                || self.waiting.iter().any(|predicate| predicate.columns.contains(column))
+        });
+        let query = |sources: &[Source]| Select::product(sources).filter(ready.iter().copied()).select(&self.columns);
+        let mut queries = vec![query(&self.sources).weighted(WEIGHT)];
+        queries.extend(change.map(|change| {
+            let weight = WEIGHT.value().unary(Unary::Negative).binary(Binary::Times, CHANGE_WEIGHT);
+            query(&[self.sources[0].clone(), Source::Delta(change.clone(), CHANGE_WEIGHT)]).weighted(weight)
+        }));
+        let previous = std::mem::replace(&mut self.previous, self.columns.iter().cloned().collect());
+        self.steps.push(Step {
+            queries,
+            types: self.columns.iter().map(|column| column.ty.column_type()).collect(),
+            keys: (0..previous.len()).filter(|position| is_read_by(&ready, &previous[*position])).collect(),
+            carried: previous.iter().map(|column| self.previous.iter().position(|kept| kept == column)).collect(),
+            is_ordered: self.join.inputs.len() > MAX_FREELY_ORDERED,
+        });
+        self.sources = vec![Source::Previous(self.previous.clone())];
+    }
+}
+
+/// A left or a full join.
+pub struct OuterJoin {
+    inner: InnerJoin,
+    /// For each side whose rows are kept, how they match those of the other.
+    kept: Vec<Matching>,
+}
+
+impl OuterJoin {
+    pub fn new(context: &Context, id: NodeId, padding: Padding, on: &[Expr]) -> Self {
+        let inner = InnerJoin::new(context, id, on);
+        let sides = 0..if padding == Padding::Full { 2 } else { 1 };
+        let kept = sides.map(|side| Matching::new(context, &inner.inputs[side], &inner.inputs[1 - side], on)).collect();
+        Self { inner, kept }
+    }
+}
+
+impl Operator for OuterJoin {
+    fn reads(&self) -> Vec<NodeId> {
+        self.inner.reads()
+    }
+
+    fn step(&self, changes: &[Option<Delta>], work: &mut Work) -> Option<Delta> {
+        let (terms, mut queries) = (self.inner.terms(changes, work), Vec::new());
+        let columns = Vec::from_iter(self.inner.columns.iter().cloned());
+        for (side, matching) in self.kept.iter().enumerate() {
+            let pad = |column: &Column| match self.inner.inputs[side].columns.contains(column) {
+                true => Scalar::from(column),
+                false => Scalar::Null(column.ty.clone()),
+            };
+            let padded =
+                |rows: &Delta| Select::of(rows).compute_each(columns.iter().map(|column| (column, pad(column))));
+            if let Some(delta) = &changes[side] {
+                queries.push(padded(delta).filter([matching.has_match().unary(Unary::Not)]).weighted(WEIGHT));
+            }
+            if let Some(crossed) = matching.crossings(&changes[side], &changes[1 - side], work) {
+                queries.push(padded(&crossed).weighted(WEIGHT.value().unary(Unary::Negative)));
+            }
+        }
+        work.sum_with_terms(&terms, queries, &columns)
+    }
+
+    fn describe(&self) -> Description {
+        Description::new(if self.kept.len() == 1 { "LeftJoin" } else { "FullJoin" }, "inner_plus_anti")
     }
 }

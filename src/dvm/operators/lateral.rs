@@ -5,115 +5,153 @@
 //! column is true for an outer row's first result and NULL for padding, so the outer rows can be
 //! read back. Rows are affected by hash; one affected needlessly gives no difference.
 
-use crate::dvm::delta::{Delta, Rules};
+use super::semi_join::JoinCondition;
+use super::stored::StoredRows;
+use super::{Context, Description, Filled, Operator, Work};
+use crate::dvm::delta::Delta;
 use crate::dvm::expr::Expr;
-use crate::dvm::plan::{MAX_HASHED_COLUMNS, Plan};
-use crate::dvm::sql::{INTERNAL, all, hash_of, joined, leading, list};
-use crate::dvm::tree::{NodeId, Op, Padding};
+use crate::dvm::logical::tree::{NodeId, Op, Padding};
+use crate::dvm::sql::{Binary, Builtin, Input, JoinKind, Name, Scalar, Select, Source, Unary, WEIGHT};
+use crate::dvm::state::Layout;
+use crate::dvm::types::Column;
+use std::rc::Rc;
 
-impl Plan {
-    /// The uncorrelated parts of the subquery. Each comes with predicates that one of its rows must
-    /// satisfy, together with an outer row, to matter to that outer row.
-    pub fn subquery_inputs(&self, id: NodeId) -> Vec<(NodeId, Vec<Expr>)> {
-        let outer = &self.tree[self.tree[id].inputs[0]].columns;
-        let (mut found, mut waiting) = (Vec::new(), vec![(self.tree[id].inputs[1], Vec::<Expr>::new())]);
-        while let Some((id, mut above)) = waiting.pop() {
-            let node = &self.tree[id];
-            if self.has_delta(id) {
-                above.retain(|predicate| predicate.columns.is_subset(&(outer | &node.columns)));
-                found.push((id, above));
-                continue;
-            }
-            for (position, input) in node.inputs.iter().enumerate() {
-                let predicates = match (&node.op, position) {
-                    (Op::Filter(on) | Op::Join(on), _) => [&above[..], on].concat(),
-                    (Op::Semi(_, on) | Op::Outer(Padding::Left, on), 1) => on.clone(),
-                    (Op::Map(_) | Op::Semi(..) | Op::Outer(Padding::Left, _) | Op::Lateral { .. }, 0) => above.clone(),
-                    _ => Vec::new(),
-                };
-                waiting.push((*input, predicates));
-            }
+/// The image of the values that the subquery reads of an outer row, there and beside its results.
+const ARGUMENTS: Name = Name::Helper("arguments");
+const EVALUATED: Name = Name::Helper("evaluated");
+
+/// An uncorrelated part of the subquery.
+struct Dependency {
+    id: NodeId,
+    /// What one of its rows must satisfy, together with an outer row, to matter to that outer row.
+    on: Vec<Expr>,
+    /// The outer columns that those predicates equate with its own.
+    equated: Vec<Column>,
+}
+
+/// Evaluates a subquery again for the outer rows that a change can affect.
+pub struct Reevaluate {
+    id: NodeId,
+    outer: Input,
+    outer_columns: Vec<Column>,
+    subquery: Input,
+    /// The outer columns that it reads.
+    arguments: Vec<Column>,
+    dependencies: Vec<Dependency>,
+    is_first: Column,
+    rows: StoredRows,
+}
+
+/// The parts of the subquery that have a delta, each with the predicates above it.
+fn uncorrelated_parts(context: &Context, subquery: NodeId) -> Vec<(NodeId, Vec<Expr>)> {
+    let (mut found, mut waiting) = (Vec::new(), vec![(subquery, Vec::<Expr>::new())]);
+    while let Some((id, above)) = waiting.pop() {
+        if context.has_delta(id) {
+            found.push((id, above));
+            continue;
         }
-        found
+        let node = &context.tree[id];
+        for (position, input) in node.inputs.iter().enumerate() {
+            let predicates = match (&node.op, position) {
+                (Op::Filter(on) | Op::Join(on), _) => [&above[..], on].concat(),
+                (Op::Semi(_, on) | Op::Outer(Padding::Left, on), 1) => on.clone(),
+                (Op::Map(_) | Op::Semi(..) | Op::Outer(Padding::Left, _) | Op::Lateral { .. }, 0) => above.clone(),
+                _ => Vec::new(),
+            };
+            waiting.push((*input, predicates));
+        }
+    }
+    found
+}
+
+impl Reevaluate {
+    /// With `pad`, an outer row with no result is output all the same.
+    pub fn new(context: &Context, id: NodeId, pad: bool) -> Self {
+        let Ok([outer, subquery]) = <[Input; 2]>::try_from(context.inputs(id)) else {
+            unreachable!("it has two inputs")
+        };
+        let dependency = |(id, mut on): (NodeId, Vec<Expr>)| {
+            let columns = &context.tree[id].columns;
+            on.retain(|predicate| predicate.columns.is_subset(&(&outer.columns | columns)));
+            // Beside other conditions, equalities would no longer drive an index lookup.
+            if !JoinCondition::new(&outer.columns, columns, &on).equalities.is_empty() {
+                on.retain(|predicate| {
+                    JoinCondition::new(&outer.columns, columns, std::slice::from_ref(predicate)).rest.is_empty()
+                });
+            }
+            Dependency { id, equated: context.compared(outer.id, columns, &on, false), on }
+        };
+        let is_first = context.tree.scratch_column(1, &context.tree.types.boolean);
+        let columns = outer.columns.iter().chain(&subquery.columns).chain([&is_first]).cloned().collect();
+        let present = Some(is_first.clone()).filter(|_| !pad && !subquery.is_single_row);
+        Self {
+            id,
+            rows: StoredRows::new(context, id, Layout { present, ..context.new_layout(columns, outer.columns.len()) }),
+            dependencies: uncorrelated_parts(context, subquery.id).into_iter().map(dependency).collect(),
+            arguments: Vec::from_iter(&context.tree[subquery.id].free & &outer.columns),
+            outer_columns: outer.columns.iter().cloned().collect(),
+            outer,
+            subquery,
+            is_first,
+        }
     }
 
-    /// The state's rows for the outer rows that `outer` gives. The subquery runs once for each
-    /// combination of the values that it reads.
-    pub fn evaluate_subquery(&self, id: NodeId, outer: &str) -> String {
-        let (left, right) = (self.tree[id].inputs[0], self.tree[id].inputs[1]);
-        let first = self.stages[&id].columns.last().expect("the state marks first results");
-        let read = Vec::from_iter(&self.tree[right].free & &self.tree[left].columns);
-        let images = read.chunks(MAX_HASHED_COLUMNS).map(|columns| format!("{INTERNAL}.image({})", list(columns)));
-        let image = joined(images.chain(["''::bytea".into()]), " || ");
-        let results = leading(&self.tree[right].columns);
-        format!(
-            "WITH o AS MATERIALIZED (SELECT {image} AS image, * FROM ({outer}) o), \
-             e AS MATERIALIZED (SELECT image, {results}{first} FROM (SELECT DISTINCT ON (image) {}image FROM o) k, \
-             LATERAL (SELECT {results}row_number() OVER () = 1 AS {first} FROM {}) r) \
-             SELECT {}{results}{first} FROM o LEFT JOIN e USING (image)",
-            leading(&read),
-            self.item(right),
-            leading(&self.tree[left].columns),
-        )
+    /// The state's rows for some outer rows. The subquery runs once for each combination of the
+    /// values that it reads.
+    fn evaluate(&self, outer: Select) -> Select {
+        let outer =
+            outer.select(&self.outer_columns).compute(ARGUMENTS, Scalar::builtin(Builtin::Image, &self.arguments));
+        let outer = outer.shared(Name::Helper("outer_rows"));
+        let distinct = Select::of(&outer).distinct_on([ARGUMENTS]).select(&self.arguments).select([ARGUMENTS]);
+        let results = Select::of(&self.subquery)
+            .select(&self.subquery.columns)
+            .compute(&self.is_first, Scalar::row_number().binary(Binary::Equal, 1));
+        let made = || self.subquery.columns.iter().chain([&self.is_first]);
+        let evaluated =
+            Select::of(distinct).join(Source::Lateral(results.into())).compute(EVALUATED, ARGUMENTS).select(made());
+        let evaluated = evaluated.shared(Name::Helper("results"));
+        Select::of(&outer)
+            .with(&outer)
+            .with(&evaluated)
+            .join_by(JoinKind::Left(vec![ARGUMENTS.value().binary(Binary::Equal, EVALUATED)]), &evaluated)
+            .select(&self.rows.layout.columns)
     }
 }
 
-impl Rules<'_> {
-    pub fn reevaluate(&mut self, id: NodeId) -> Option<Delta> {
-        let (plan, stage) = (self.plan, &self.plan.stages[&id]);
-        let left = plan.tree[id].inputs[0];
-        let outer = self.columns(left);
-        let change = self.input(id, 0);
-        let mut affected = Vec::from_iter(
-            change.iter().map(|delta| format!("SELECT {}, 1::int8 FROM {}", hash_of(&outer), delta.item("d"))),
-        );
-        for (input, on) in plan.subquery_inputs(id) {
-            let Some(delta) = self.deltas.get(&input) else { continue };
-            // Beside other conditions, equalities would no longer drive an index lookup.
-            let condition = plan.condition(left, input, &on);
-            let is_rest = |predicate| condition.rest.iter().any(|rest| std::ptr::eq(*rest, predicate));
-            let on = all(on.iter().filter(|predicate| condition.equalities.is_empty() || !is_rest(*predicate)));
-            affected.push(format!(
-                "SELECT hash, 1::int8 FROM {} WHERE EXISTS (SELECT FROM {} WHERE {on})",
-                stage.item("s"),
-                delta.item("d")
-            ));
-        }
-        let old = self.stored_rows(id, &affected);
+impl Operator for Reevaluate {
+    fn reads(&self) -> Vec<NodeId> {
+        [self.outer.id].into_iter().chain(self.dependencies.iter().map(|dependency| dependency.id)).collect()
+    }
 
-        let first = stage.columns.last().expect("the state marks first results");
-        let stored = old
-            .iter()
-            .map(|old| format!("SELECT {}w FROM {} WHERE {first} IS NOT FALSE", leading(&outer), old.item("d")));
-        let changed = change.iter().map(|delta| format!("SELECT {}w FROM {}", leading(&outer), delta.item("d")));
-        let current = self.engine.run(&stored.chain(changed).collect::<Vec<_>>(), &outer);
-        let new = current.map(|current| {
-            let weighted = format!("SELECT {}w FROM {}", leading(&outer), current.item("d"));
-            let copies = format!("SELECT {} FROM ({weighted}) d, LATERAL {INTERNAL}.copies(w) n", list(&outer));
-            format!("SELECT *, 1::int8 FROM ({}) n", plan.evaluate_subquery(id, &copies))
+    fn step(&self, changes: &[Option<Delta>], work: &mut Work) -> Option<Delta> {
+        let (change, outer) = (changes[0].as_ref(), &self.outer_columns);
+        let affected = self.dependencies.iter().zip(&changes[1..]).filter_map(|(dependency, delta)| {
+            Some(self.rows.hashes_where(Scalar::Exists(Select::of(delta.as_ref()?).filter(&dependency.on).into())))
         });
-        self.replace(id, old, new)
+        let changed = change.map(|change| self.rows.hashes_of(Select::of(change), outer));
+        let old = self.rows.with_hashes(changed.into_iter().chain(affected), work);
+
+        let stored =
+            old.iter().map(|old| Select::of(old).filter([Scalar::from(&self.is_first).unary(Unary::IsNotFalse)]));
+        let current = stored.chain(change.map(Select::of)).map(|rows| rows.select(outer).weighted(WEIGHT));
+        let new =
+            work.sum(current, outer).map(|rows| self.evaluate(Select::of(&rows).join(Source::Copies(WEIGHT.value()))));
+        self.rows.replace(old.map(|old| self.rows.removal(&old)), new, work)
     }
 
-    /// The stage's rows whose hash one of the queries gives.
-    pub fn stored_rows(&mut self, id: NodeId, hashes: &[String]) -> Option<Delta> {
-        let stage = &self.plan.stages[&id];
-        let hash = [self.plan.tree.scratch_column(0, &self.plan.tree.types.bigint)];
-        let hashes = self.engine.run(hashes, &hash)?;
-        let query = format!(
-            "SELECT {}1::int8 FROM {} JOIN {} ON hash = {}",
-            leading(&stage.columns),
-            stage.item("s"),
-            hashes.item("h"),
-            hash[0]
-        );
-        self.engine.run(&[query], &stage.columns)
+    fn describe(&self) -> Description {
+        Description::new("Lateral", "reevaluate_affected_rows")
     }
 
-    /// The change of a stage that puts the rows of `new` in the place of `old`.
-    pub fn replace(&mut self, id: NodeId, old: Option<Delta>, new: impl IntoIterator<Item = String>) -> Option<Delta> {
-        let columns = &self.plan.stages[&id].columns;
-        let old = old.map(|old| format!("SELECT {}-w FROM {}", leading(columns), old.item("d")));
-        self.engine.run(&new.into_iter().chain(old).collect::<Vec<_>>(), columns)
+    fn layout(&self) -> Option<&Rc<Layout>> {
+        Some(&self.rows.layout)
+    }
+
+    fn fill(&self, work: &mut Work) -> Filled {
+        self.rows.fill(self.evaluate(Select::of(&self.outer)), work)
+    }
+
+    fn lookups(&self) -> Vec<(NodeId, Vec<Column>)> {
+        self.dependencies.iter().map(|dependency| (self.id, dependency.equated.clone())).collect()
     }
 }

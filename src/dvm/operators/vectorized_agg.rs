@@ -4,13 +4,15 @@
 //! one tight loop per accumulator. The outcome is the change of each group that a row touched. The
 //! cost is linear in the rows, and the memory in the groups, which the caller drains to bound it.
 
-use super::accumulators::{Accumulator, Accumulators, Group, Method, Part};
 use super::grouping::Grouping;
-use super::kernel::{self, Page};
-use super::{Evaluator, Server, simd};
 use crate::batch::{Batch, Row, Value, Vector};
-use crate::dvm::expr::{Column, Expr, Family};
-use crate::dvm::tree::Op;
+use crate::dvm::accumulators::{Accumulator, Accumulators, Group, Method, Part};
+use crate::dvm::evaluate::{Evaluate, Evaluator};
+use crate::dvm::expr::Expr;
+use crate::dvm::kernel::{self, Page};
+use crate::dvm::logical::tree::Op;
+use crate::dvm::simd;
+use crate::dvm::types::{Column, Family};
 use std::borrow::Cow;
 
 /// Up to this many groups, one masked SIMD pass for each beats scattering the rows.
@@ -23,13 +25,13 @@ struct Formula<'a> {
 }
 
 impl Formula<'_> {
-    fn by_server(&mut self, page: &Page, server: &dyn Server) -> Vector {
+    fn by_server(&mut self, page: &Page, server: &dyn Evaluate) -> Vector {
         self.evaluator.get_or_insert_with(|| server.evaluator(self.expr, page.columns))(page.batch)
     }
 }
 
 /// A filter or projection between the scan and the aggregate.
-enum Step<'a> {
+enum Stage<'a> {
     Filter(Formula<'a>),
     Compute(Formula<'a>),
 }
@@ -43,11 +45,12 @@ struct Lane {
     scale: u8,
 }
 
+/// Turns pages of weighted rows into the changes of groups.
 pub struct VectorizedAggregateOperator<'a> {
-    server: &'a dyn Server,
+    server: &'a dyn Evaluate,
     accumulators: &'a Accumulators,
     /// The steps of each operator.
-    steps: Vec<Vec<Step<'a>>>,
+    steps: Vec<Vec<Stage<'a>>>,
     /// The input's columns, and then the computed ones.
     columns: Vec<Column>,
     key_columns: &'a [Column],
@@ -69,15 +72,15 @@ impl<'a> VectorizedAggregateOperator<'a> {
         operators: &[&'a Op],
         keys: &'a [Column],
         accumulators: &'a Accumulators,
-        server: &'a dyn Server,
+        server: &'a dyn Evaluate,
     ) -> Self {
         let formula = |expr| Formula { expr, evaluator: None };
         let mut columns = input.to_vec();
         let steps = operators.iter().map(|operator| match operator {
-            Op::Filter(predicates) => predicates.iter().map(|expr| Step::Filter(formula(expr))).collect(),
+            Op::Filter(predicates) => predicates.iter().map(|expr| Stage::Filter(formula(expr))).collect(),
             Op::Map(computed) => {
                 columns.extend(computed.iter().map(|(column, _)| column.clone()));
-                computed.iter().map(|(_, expr)| Step::Compute(formula(expr))).collect()
+                computed.iter().map(|(_, expr)| Stage::Compute(formula(expr))).collect()
             }
             _ => unreachable!("only filters and maps are fused"),
         });
@@ -101,7 +104,7 @@ impl<'a> VectorizedAggregateOperator<'a> {
         self.server.check_for_interrupts();
         let Some(batch) = self.prepare(batch) else { return };
         let vector = |column| {
-            &batch.columns[self.columns.iter().position(|own| own == column).expect("the page has the column")]
+            &batch.columns[self.columns.iter().position(|held| held == column).expect("the page has the column")]
         };
         let keys: Vec<_> = self.key_columns.iter().map(vector).collect();
         let groups = self.grouping.groups(&keys, batch.len());
@@ -131,13 +134,13 @@ impl<'a> VectorizedAggregateOperator<'a> {
             for step in steps {
                 let page = Page { batch: &batch, columns: &self.columns[..batch.columns.len()] };
                 match step {
-                    Step::Filter(formula) => {
+                    Stage::Filter(formula) => {
                         let native = formula.expr.kernel.as_ref().and_then(|kernel| kernel.mask(&page));
                         let mask = native.or_else(|| kernel::truth(&formula.by_server(&page, self.server)));
                         batch = Some(batch.filter(&mask.expect("a predicate is boolean")))
                             .filter(|kept| !kept.is_empty())?;
                     }
-                    Step::Compute(formula) => {
+                    Stage::Compute(formula) => {
                         let native = formula.expr.kernel.as_ref().and_then(|kernel| kernel.vector(&page));
                         let vector = native.unwrap_or_else(|| formula.by_server(&page, self.server));
                         batch.columns.push(vector);
@@ -253,10 +256,10 @@ impl Lane {
         for (part, subtotal) in self.parts.iter_mut().zip(&mut self.subtotals) {
             let (total, count) = std::mem::take(subtotal);
             match part {
-                Part::Count(own) => *own += count,
+                Part::Count(counted) => *counted += count,
                 Part::Sum(sum) => sum.add_subtotal(total, count, self.scale),
                 Part::Extremes(extremes) => extremes.add_unseen(count),
-                Part::Intervals(_) => {}
+                _ => {}
             }
         }
     }

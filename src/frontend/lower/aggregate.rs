@@ -2,10 +2,11 @@
 
 use super::expression::builtin_name;
 use super::{Lowered, Lowering, MAX_OPERATORS, no_rule};
-use crate::dvm::expr::{Column, Expr, Family, Type};
-use crate::dvm::operators::accumulators::Function;
-use crate::dvm::operators::aggregate::{Call, Fold};
-use crate::dvm::tree::NodeId;
+use crate::dvm::accumulators::Function;
+use crate::dvm::expr::Expr;
+use crate::dvm::logical::aggregate::{Call, Fold};
+use crate::dvm::logical::tree::NodeId;
+use crate::dvm::types::{Column, Family, Type};
 use crate::pg::node::build::{self, OrderKey};
 use crate::pg::node::{Aggref, GroupingFunc, Handle, Kind, Node, Query, TargetEntry, Var, lifted};
 use crate::pg::{self, Oid, lookup, oids};

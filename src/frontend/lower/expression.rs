@@ -2,8 +2,10 @@
 
 use super::predicate::is_plain;
 use super::{Lowered, Lowering, guard, json, kernel, no_rule};
-use crate::dvm::expr::{Column, Expr, Type};
-use crate::dvm::tree::NodeId;
+use crate::dvm::expr::Expr;
+use crate::dvm::logical::tree::NodeId;
+use crate::dvm::sql::{Scalar, print_scalar};
+use crate::dvm::types::{Column, Type};
 use crate::frontend::survey::Obstacle;
 use crate::frontend::volatility;
 use crate::pg::node::{Const, FieldSelect, Kind, Node, Param, RowExpr, ValueType, Var, build};
@@ -131,10 +133,11 @@ impl<'a> Lowering<'a> {
     pub fn expr(&mut self, bound: Node) -> Expr {
         let mut expr = self.operand(bound);
         expr.comparison = self.comparison(bound).map(Rc::new);
-        if let Some(comparison) = expr.comparison.as_deref()
+        if let Some(comparison) = &expr.comparison
             && let Some(local) = &comparison.local_time
         {
-            expr.sql = comparison.with(&comparison.operator, 1 - local.side, &comparison.operands[1 - local.side]);
+            let zoned = 1 - local.side;
+            expr.sql = print_scalar(&Scalar::compared(comparison, zoned, &comparison.operands[zoned]));
         }
         expr
     }

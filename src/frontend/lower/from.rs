@@ -2,7 +2,7 @@
 
 use super::predicate::{conjuncts, is_plain};
 use super::{Lowered, Lowering, Output, no_rule};
-use crate::dvm::tree::{Match, NodeId, Op, Padding, Scan, Table};
+use crate::dvm::logical::tree::{Match, NodeId, Op, Padding, Scan, Table};
 use crate::frontend::survey::stored_attributes;
 use crate::pg::lock::Lock;
 use crate::pg::node::{EntryKind, FromExpr, FromItem, JoinExpr, JoinKind, Node, RangeTblEntry, Var};

@@ -1,8 +1,8 @@
 //! Lowers what makes rows out of values: set-returning functions, VALUES, XMLTABLE and JSON_TABLE.
 
 use super::{Lowered, Lowering};
-use crate::dvm::sql::{identifier, list};
-use crate::dvm::tree::{NodeId, Op};
+use crate::dvm::logical::tree::{NodeId, Op};
+use crate::names::{identifier, list};
 use crate::pg::node::{EntryKind, FuncExpr, Node, RangeTblEntry, RangeTblFunction, Var};
 
 impl<'a> Lowering<'a> {

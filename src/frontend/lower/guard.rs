@@ -5,7 +5,7 @@
 //! which might fail is NULL for the rows that have left by then.
 
 use super::{Lowered, Lowering};
-use crate::dvm::tree::NodeId;
+use crate::dvm::logical::tree::NodeId;
 use crate::pg::node::{BoolExpr, CaseExpr, Kind, Logic, Node, build};
 use crate::pg::{Oid, lookup};
 

@@ -2,8 +2,8 @@
 
 use super::expression::builtin_name;
 use crate::batch::numeric;
-use crate::dvm::expr::Column;
-use crate::dvm::operators::kernel::{Arithmetic, Kernel, Number};
+use crate::dvm::kernel::{Arithmetic, Kernel, Number};
+use crate::dvm::types::Column;
 use crate::pg::node::{Const, Kind, Logic, Node, OpExpr};
 use crate::pg::{self, Oid, lookup, oids};
 use std::cmp::Ordering;

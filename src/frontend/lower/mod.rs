@@ -22,8 +22,9 @@ mod whole_row;
 mod window;
 
 use super::survey::{Expanded, Obstacle};
-use crate::dvm::expr::{Column, SortKey, Type};
-use crate::dvm::tree::{NodeId, OpTree, Table};
+use crate::dvm::expr::SortKey;
+use crate::dvm::logical::tree::{NodeId, OpTree, Table};
+use crate::dvm::types::{Column, Type};
 use crate::pg::node::{Memory, Node, Query, ValueType};
 use crate::pg::relation::SourceId;
 use crate::pg::{self, Oid};

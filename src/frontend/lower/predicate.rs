@@ -3,7 +3,7 @@
 
 use super::{Lowered, Lowering, no_rule};
 use crate::dvm::expr::Expr;
-use crate::dvm::tree::{Afresh, Match, NodeId, Op};
+use crate::dvm::logical::tree::{Afresh, Match, NodeId, Op};
 use crate::frontend::volatility;
 use crate::pg;
 use crate::pg::node::{BoolExpr, Kind, Logic, Node, OpExpr, SubLink, SubLinkKind, build};

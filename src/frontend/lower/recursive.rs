@@ -1,10 +1,10 @@
 //! A recursive CTE has no delta rule. It is printed whole, and run again when its tables change.
 
 use super::{Lowered, Lowering, Output, no_rule};
-use crate::dvm::sql::list;
-use crate::dvm::tree::{Afresh, NodeId, Op, Scan};
+use crate::dvm::logical::tree::{Afresh, NodeId, Op, Scan};
 use crate::frontend::survey::{Obstacle, stored_attributes};
 use crate::frontend::volatility;
+use crate::names::list;
 use crate::pg::lock::Lock;
 use crate::pg::node::{CommonTableExpr, EntryKind, JoinExpr, Node, Query, RangeTblEntry, ValueType, Var};
 use crate::pg::{Relation, oids, text};

@@ -2,9 +2,10 @@
 
 use super::expression::{constant, constant_integer};
 use super::{Lowered, Lowering, MAX_OPERATORS, Output, Scope, no_rule};
-use crate::dvm::expr::{Column, Expr, SortKey};
-use crate::dvm::operators::window::Function;
-use crate::dvm::tree::{Afresh, Limit, NodeId, Op};
+use crate::dvm::expr::{Expr, SortKey};
+use crate::dvm::logical::tree::{Afresh, Limit, NodeId, Op};
+use crate::dvm::logical::window::Function;
+use crate::dvm::types::Column;
 use crate::pg::node::{Node, Query, SortGroupClause, TargetEntry};
 use crate::pg::{self, lookup};
 

@@ -1,9 +1,9 @@
 //! Lowers UNION, INTERSECT and EXCEPT.
 
 use super::{Lowered, Lowering};
-use crate::dvm::expr::Column;
-use crate::dvm::operators::set_operation::SetOperation;
-use crate::dvm::tree::NodeId;
+use crate::dvm::logical::set_operation::SetOperation;
+use crate::dvm::logical::tree::NodeId;
+use crate::dvm::types::Column;
 use crate::pg;
 use crate::pg::node::{Node, Query, RangeTblRef, SetOperationStmt, SetOperator};
 

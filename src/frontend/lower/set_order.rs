@@ -4,8 +4,9 @@
 //! and the number breaks ties. Pruning removes it wherever no one reads it.
 
 use super::Lowering;
-use crate::dvm::expr::{Column, Expr, SortKey};
-use crate::dvm::tree::{NodeId, Op};
+use crate::dvm::expr::{Expr, SortKey};
+use crate::dvm::logical::tree::{NodeId, Op};
+use crate::dvm::types::Column;
 
 impl Lowering<'_> {
     pub fn numbered(&mut self, mut rows: NodeId) -> NodeId {

@@ -6,9 +6,10 @@
 use super::expression::constant_integer;
 use super::predicate::conjuncts;
 use super::{Lowered, Lowering, Output, guard, no_rule};
-use crate::dvm::expr::{Column, Columns, Expr};
-use crate::dvm::operators::aggregate::Call;
-use crate::dvm::tree::{Collect, Match, NodeId};
+use crate::dvm::expr::Expr;
+use crate::dvm::logical::aggregate::Call;
+use crate::dvm::logical::tree::{Collect, Match, NodeId};
+use crate::dvm::types::{Column, Columns};
 use crate::pg::node::{Node, Param, SubLink, SubLinkKind, build};
 
 /// An EXISTS, ANY or ALL, as a search for a row of `rows` that passes `test`.

@@ -1,9 +1,10 @@
 //! Lowers references to the whole row of an item of FROM.
 
 use super::{Lowered, Lowering};
-use crate::dvm::expr::{Column, Expr};
-use crate::dvm::sql::{identifier, list};
-use crate::dvm::tree::NodeId;
+use crate::dvm::expr::Expr;
+use crate::dvm::logical::tree::NodeId;
+use crate::dvm::types::Column;
+use crate::names::{identifier, list};
 use crate::pg::node::{Node, Var};
 use crate::pg::oids;
 

@@ -6,8 +6,8 @@
 use super::expression::Use;
 use super::{Obstacle, Surveyor};
 use crate::batch::Image;
-use crate::dvm::sql::list;
 use crate::error::{Error, SqlState};
+use crate::names::list;
 use crate::pg::{Oid, lookup, spi, text, text_search};
 
 /// An array of OIDs, as SQL.

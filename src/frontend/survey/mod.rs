@@ -4,8 +4,8 @@ mod definitions;
 mod expression;
 mod policies;
 
-use crate::dvm::sql::INTERNAL;
 use crate::error::{Error, SqlState};
+use crate::names::INTERNAL;
 use crate::pg::lock::Lock;
 use crate::pg::node::{self, EntryKind, Kind, Memory, Node, Query};
 use crate::pg::relation::{self, SourceId, kinds};

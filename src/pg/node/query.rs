@@ -2,7 +2,7 @@
 
 use super::handle::{Field, handles, plain_fields};
 use super::{Handle, Memory, Node, TableFunc, ValueType, Var};
-use crate::dvm::operators::window::Mode;
+use crate::dvm::logical::frame::Mode;
 use crate::pg::{Oid, ffi, raw_node};
 use pgrx::pg_sys::{self, RTEKind};
 use std::ptr::null_mut;

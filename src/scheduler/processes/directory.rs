@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use crate::catalog::{self, Build, Definition, Reader};
 use crate::graph::{self, Table, Unit};
+use crate::host::pending;
 use crate::pg::{self, Oid, Timestamp};
 use crate::schedule::Schedule;
 use crate::scheduler::queue::Queue;
-use crate::{refresh, settings};
+use crate::settings;
 
 /// Whose logs a survey reads.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -115,7 +116,7 @@ fn inspect(definition: &Definition, is_new: bool, queue: &mut Queue, now: Instan
         let age = Duration::from_micros(pg::now().saturating_sub(time).max(0) as u64);
         now.checked_sub(age).unwrap_or(now)
     };
-    let backlog = refresh::backlog(definition);
+    let backlog = pending::backlog(definition);
     if is_new {
         queue.introduce(definition.id, backlog.data_timestamp.map(instant), now);
     }

@@ -8,8 +8,8 @@ use super::board::{Job, with_board};
 use super::directory::schedule_of;
 use crate::capture::{self, cleanup};
 use crate::catalog::{self, Definition, Reader, history};
-use crate::dvm::sql::list;
 use crate::error::{Error, Result, SqlState};
+use crate::names::list;
 use crate::pg::lock::{self, Lock};
 use crate::pg::shared::Process;
 use crate::pg::{self, Oid, Snapshot, Timestamp, background, relation};
@@ -83,7 +83,7 @@ fn audit(ids: &[i64]) -> Result<Outcome> {
     background::show(Some("checking definitions"));
     let mut is_complete = true;
     for &id in ids {
-        is_complete &= background::transaction(|| refresh::audit::audit(id))?;
+        is_complete &= background::transaction(|| crate::lifecycle::audit::audit(id))?;
     }
     Ok(if is_complete { Outcome::Done } else { Outcome::Blocked })
 }

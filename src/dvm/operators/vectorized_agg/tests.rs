@@ -1,10 +1,10 @@
 use super::*;
 use crate::batch::Kind;
 use crate::batch::testing::{Decimal, batch_of, float8, or_null, seeded, values};
-use crate::dvm::operators::accumulators::Function;
-use crate::dvm::operators::aggregate::Aggregate;
-use crate::dvm::operators::kernel::{Arithmetic, Kernel, Number};
-use crate::dvm::operators::testing::{MockServer, RowFunction, aggregate, call, columns, compare, ty};
+use crate::dvm::accumulators::Function;
+use crate::dvm::kernel::{Arithmetic, Kernel, Number};
+use crate::dvm::logical::aggregate::Aggregate;
+use crate::dvm::testing::{MockEvaluate, RowFunction, aggregate, call, columns, compare, ty};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -88,12 +88,12 @@ proptest! {
     ) {
         let (columns, operators) = (all_columns(), operators(native));
         let expressions = [("passes".into(), passes as RowFunction), ("square".into(), square)];
-        let server = MockServer { expressions: expressions.into() };
-        let definition = Aggregate {
+        let server = MockEvaluate { budget: None, expressions: expressions.into() };
+        let definition = Aggregate { spelled_by: None,
             keys: keys.iter().map(|key| columns[*key].clone()).collect(),
             calls: calls.iter().map(|(function, argument)| call(*function, argument.map(|n| &columns[n]))).collect(),
         };
-        let (accumulators, input) = (Accumulators::new(&definition, &server), &columns[..SQUARE]);
+        let (accumulators, input) = (definition.accumulators(&server), &columns[..SQUARE]);
         let mut operator = VectorizedAggregateOperator::new(input, &operators.each_ref(), &definition.keys, &accumulators, &server);
 
         let insertions = pages.iter().map(|page| Vec::from_iter(page.iter().map(|(row, added, _)| (row.clone(), *added))));
@@ -137,10 +137,10 @@ proptest! {
 
 #[test]
 fn changes_that_cancel_leave_no_group() {
-    let (columns, server) = (columns([(Family::Integer, 4); 2]), MockServer::default());
+    let (columns, server) = (columns([(Family::Integer, 4); 2]), MockEvaluate::default());
     let calls = [Function::Sum, Function::Min].map(|function| call(function, columns.last())).to_vec();
-    let definition = Aggregate { keys: columns[..1].to_vec(), calls };
-    let accumulators = Accumulators::new(&definition, &server);
+    let definition = Aggregate { spelled_by: None, keys: columns[..1].to_vec(), calls };
+    let accumulators = definition.accumulators(&server);
     let mut operator = VectorizedAggregateOperator::new(&columns, &[], &definition.keys, &accumulators, &server);
     let rows = [([1, 5], 1), ([2, 5], -1), ([1, 5], -1), ([2, 6], 1)];
     operator.push(batch_of(&[Kind::Narrow; 2], &rows.map(|(row, weight)| (row.map(Value::Word).to_vec(), weight))));
@@ -151,9 +151,9 @@ fn changes_that_cancel_leave_no_group() {
 #[test]
 fn a_page_of_worse_values_is_still_counted() {
     for (function, sign) in [(Function::Min, 1), (Function::Max, -1)] {
-        let (columns, server) = (columns([(Family::Integer, 4)]), MockServer::default());
-        let definition = Aggregate { keys: Vec::new(), calls: vec![call(function, columns.first())] };
-        let accumulators = Accumulators::new(&definition, &server);
+        let (columns, server) = (columns([(Family::Integer, 4)]), MockEvaluate::default());
+        let definition = Aggregate { spelled_by: None, keys: Vec::new(), calls: vec![call(function, columns.first())] };
+        let accumulators = definition.accumulators(&server);
         let mut operator = VectorizedAggregateOperator::new(&columns, &[], &[], &accumulators, &server);
         let (accumulator, mut expected) = (&accumulators.parts[0].0, accumulators.empty().parts);
         for words in [0..100, 100..200, -1..99] {

@@ -1,13 +1,15 @@
 //! Computes one window function for row after row of a walk.
 
-use super::maintain::{Cursor, Seek, WindowOperator};
-use super::run::{Attempt, GiveUp, Run};
-use super::{Bound, Call, Function, Strategy, Window};
+use super::order::PartitionOrder;
+use super::partition::Seek;
+use super::stretch::{Attempt, GiveUp, Stretch};
 use crate::batch::{Row, Value};
-use crate::dvm::expr::{Column, Family};
-use crate::dvm::operators::accumulators::{self, Sum};
-use crate::dvm::operators::{Comparator, Evenness, InRange, Server};
-use crate::dvm::plan::Stage;
+use crate::dvm::accumulators::{self, Sum};
+use crate::dvm::evaluate::{Comparator, Evaluate, Evenness, InRange};
+use crate::dvm::logical::frame::Bound;
+use crate::dvm::logical::window::{Call, Function, Strategy, Window};
+use crate::dvm::state::{Cursor, Layout};
+use crate::dvm::types::{Column, Family};
 use std::iter::Peekable;
 
 /// One end of a frame.
@@ -20,18 +22,14 @@ struct Edge {
 
 impl Edge {
     /// Whether `row` lies before this edge of the frame of `current`. `None` unless sort keys say.
-    fn follows(&self, operator: &WindowOperator, row: &Row, current: &Row) -> Option<bool> {
+    fn follows(&self, rows: &PartitionOrder, row: &Row, current: &Row) -> Option<bool> {
         let by_keys = || {
-            if self.is_end {
-                operator.compare_keys(row, current).is_le()
-            } else {
-                operator.compare_keys(row, current).is_lt()
-            }
+            if self.is_end { rows.compare_keys(row, current).is_le() } else { rows.compare_keys(row, current).is_lt() }
         };
         match (&self.bound, &self.in_range) {
             (Bound::Peers, _) => Some(by_keys()),
             (Bound::Range { preceding, .. }, Some(in_range)) => {
-                let key = &operator.order[0];
+                let key = &rows.order[0];
                 let (value, base) = (&row[key.position], &current[key.position]);
                 if value.is_null() || base.is_null() {
                     return Some(by_keys());
@@ -44,10 +42,10 @@ impl Edge {
 
     /// The first row that is not before this edge of the frame of row `index`. It never moves back
     /// from `last`, where it was for the row before.
-    fn find(&self, operator: &WindowOperator, run: &mut Run, index: i64, last: Option<i64>) -> Attempt<i64> {
-        let is_before = |run: &Run, other: i64| match self.bound {
-            Bound::Rows(rows) => other < index + rows + i64::from(self.is_end),
-            _ => self.follows(operator, &run[other], &run[index]) == Some(true),
+    fn find(&self, rows: &PartitionOrder, run: &mut Stretch, index: i64, last: Option<i64>) -> Attempt<i64> {
+        let is_before = |run: &Stretch, other: i64| match self.bound {
+            Bound::Rows(offset) => other < index + offset + i64::from(self.is_end),
+            _ => self.follows(rows, &run[other], &run[index]) == Some(true),
         };
         let mut edge = last.unwrap_or(index);
         while last.is_none() && run.has(edge - 1)? && !is_before(run, edge - 1) {
@@ -61,7 +59,7 @@ impl Edge {
 }
 
 /// A call, with its columns as positions in the state.
-pub struct Method {
+pub struct Calculation {
     function: Function,
     strategy: Strategy,
     output: usize,
@@ -77,8 +75,8 @@ pub struct Method {
     pub reach: [i64; 2],
 }
 
-impl Method {
-    pub fn new(call: &Call, window: &Window, stage: &Stage, server: &dyn Server) -> Self {
+impl Calculation {
+    pub fn new(call: &Call, window: &Window, layout: &Layout, server: &dyn Evaluate) -> Self {
         let (argument, second, sliding): (Option<&Column>, _, _) = match &call.function {
             Function::Rank(number) => (None, number.as_ref(), None),
             Function::Shift { value, default, .. } => (Some(value), default.as_ref(), None),
@@ -103,10 +101,10 @@ impl Method {
         Self {
             function: call.function.clone(),
             strategy: call.strategy(),
-            output: stage.position(&call.column),
-            argument: argument.map(|column| stage.position(column)),
-            second: second.map(|column| stage.position(column)),
-            sliding: sliding.map(|columns| columns.each_ref().map(|column| stage.position(column))),
+            output: layout.position(&call.column),
+            argument: argument.map(|column| layout.position(column)),
+            second: second.map(|column| layout.position(column)),
+            sliding: sliding.map(|columns| columns.each_ref().map(|column| layout.position(column))),
             families: [argument.map_or(Family::Other, |column| column.ty.family), call.column.ty.family],
             compare: argument.filter(|_| is_extreme).map(|column| server.comparator(&column.ty)),
             edges: [(&call.frame.start, false), (&call.frame.end, true)].map(edge),
@@ -124,19 +122,19 @@ impl Method {
 
     /// Whether the frames of the rows around `row` move in step with them. Near a month's end or a
     /// change of the clocks they may not, and then only the server's own pass gives its values.
-    pub fn moves_evenly(&self, operator: &WindowOperator, row: &Row) -> bool {
+    pub fn moves_evenly(&self, rows: &PartitionOrder, row: &Row) -> bool {
         let mut tests = self.edges.iter().flat_map(|edge| &edge.evenness);
-        tests.all(|is_even| row[operator.order[0].position].word().is_none_or(is_even))
+        tests.all(|is_even| row[rows.order[0].position].word().is_none_or(is_even))
     }
 
     /// Whether the RANGE frame of `row` reaches as far as `place`.
-    pub fn ends_after(&self, operator: &WindowOperator, place: &Row, row: &Row) -> bool {
-        self.edges[1].follows(operator, place, row) == Some(true)
+    pub fn ends_after(&self, rows: &PartitionOrder, place: &Row, row: &Row) -> bool {
+        self.edges[1].follows(rows, place, row) == Some(true)
     }
 
     /// Whether each edge of the RANGE frame of `row` has gone past `place`.
-    pub fn has_passed(&self, operator: &WindowOperator, place: &Row, row: &Row) -> bool {
-        self.edges.iter().all(|edge| edge.follows(operator, place, row) != Some(false))
+    pub fn has_passed(&self, rows: &PartitionOrder, place: &Row, row: &Row) -> bool {
+        self.edges.iter().all(|edge| edge.follows(rows, place, row) != Some(false))
     }
 
     fn argument<'r>(&self, row: &'r Row) -> &'r Value<'static> {
@@ -189,8 +187,8 @@ impl Method {
 
     /// What `constant` needs from before the changes: the value of a frame that is the whole
     /// partition, or that of the nth row for a frame that starts with it.
-    pub fn witness(&self, operator: &WindowOperator, partition: &Row) -> Option<Value<'static>> {
-        let row = |n: i64| operator.seek(partition, Seek::First).nth(n as usize - 1).map(|entry| entry.values);
+    pub fn old_value(&self, rows: &PartitionOrder, partition: &Row) -> Option<Value<'static>> {
+        let row = |n: i64| rows.seek(partition, Seek::First).nth(n as usize - 1).map(|entry| entry.values);
         match (self.strategy, &self.function) {
             (Strategy::Whole, _) => Some(row(1)?[self.output].clone()),
             (Strategy::Running, Function::Nth(_, n)) => Some(self.argument(&row(*n)?).clone()),
@@ -198,23 +196,22 @@ impl Method {
         }
     }
 
-    /// The witness, for the trackers to start from. For a frame that is the whole partition, the
+    /// The old value, for the trackers to start from. For a frame that is the whole partition, the
     /// changes must leave it as it was. Otherwise every row changes, and a recompute is as cheap.
     pub fn constant(
         &self,
-        operator: &WindowOperator,
+        rows: &PartitionOrder,
         changes: &[(Row, i64)],
-        witness: Option<Value<'static>>,
+        old_value: Option<Value<'static>>,
     ) -> Attempt<Value<'static>> {
         if !self.is_whole() {
-            return Ok(witness.unwrap_or(Value::Null));
+            return Ok(old_value.unwrap_or(Value::Null));
         }
-        let stored = &witness.ok_or(GiveUp)?;
+        let stored = &old_value.ok_or(GiveUp)?;
         let mut values =
             changes.iter().map(|(row, weight)| (self.argument(row), *weight)).filter(|(value, _)| !value.is_null());
         let at = |seek, skipped| {
-            operator
-                .seek(&changes[0].0, seek)
+            rows.seek(&changes[0].0, seek)
                 .nth(skipped)
                 .map_or(Value::Null, |entry| self.argument(&entry.values).clone())
         };
@@ -236,14 +233,14 @@ impl Method {
 /// Folds a moving frame in constant amortized time with no subtraction: the older part is kept as
 /// results of its suffixes, and the newer part as one result.
 #[derive(Default)]
-struct Queue {
+struct TwoStacks {
     suffixes: Vec<Value<'static>>,
     /// Where the newer part starts and ends.
     newer: Option<(i64, i64, Value<'static>)>,
 }
 
-impl Queue {
-    fn fold(&mut self, method: &Method, run: &Run, start: i64, end: i64) -> Attempt<Value<'static>> {
+impl TwoStacks {
+    fn fold(&mut self, method: &Calculation, run: &Stretch, start: i64, end: i64) -> Attempt<Value<'static>> {
         let (middle, folded, newer) = match &mut self.newer {
             Some(newer) if start <= newer.0 => newer,
             newer => {
@@ -269,14 +266,15 @@ struct Slide<'a> {
     tail: Peekable<Cursor<'a>>,
 }
 
+/// Follows one call from row to row.
 pub struct Tracker<'a> {
-    operator: &'a WindowOperator<'a>,
-    method: &'a Method,
+    rows: &'a PartitionOrder<'a>,
+    method: &'a Calculation,
     /// The last row's value, for a running fold, or else the method's constant.
     value: Value<'static>,
     start: Option<i64>,
     end: Option<i64>,
-    queue: Queue,
+    queue: TwoStacks,
     slide: Option<Slide<'a>>,
     /// The partition's nth row, for a frame that starts with the partition.
     nth: Option<Row>,
@@ -285,19 +283,19 @@ pub struct Tracker<'a> {
 impl<'a> Tracker<'a> {
     /// Starts at row `index`, from what the row before it has stored.
     pub fn new(
-        operator: &'a WindowOperator<'a>,
-        method: &'a Method,
+        rows: &'a PartitionOrder<'a>,
+        method: &'a Calculation,
         constant: &Value<'static>,
-        run: &mut Run,
+        run: &mut Stretch,
         index: i64,
     ) -> Attempt<Self> {
         let mut this = Self {
-            operator,
+            rows,
             method,
             value: constant.clone(),
             start: None,
             end: None,
-            queue: Queue::default(),
+            queue: TwoStacks::default(),
             slide: None,
             nth: None,
         };
@@ -308,20 +306,20 @@ impl<'a> Tracker<'a> {
         {
             return Ok(this);
         }
-        this.end = Some(if seeded { method.edges[1].find(operator, run, index - 1, None)? } else { index });
+        this.end = Some(if seeded { method.edges[1].find(rows, run, index - 1, None)? } else { index });
         if let Function::Nth(_, n) = method.function {
-            this.nth = operator.seek(&run[index], Seek::First).nth(n as usize - 1).map(|entry| entry.values);
+            this.nth = rows.seek(&run[index], Seek::First).nth(n as usize - 1).map(|entry| entry.values);
         } else {
             this.value = if seeded { run[index - 1][method.output].clone() } else { method.identity() };
         }
         if let Some([count, first_key]) = method.sliding {
             let mut slide =
-                Slide { sum: Sum::default(), count: 0, tail: operator.seek(&run[index], Seek::First).peekable() };
+                Slide { sum: Sum::default(), count: 0, tail: rows.seek(&run[index], Seek::First).peekable() };
             if seeded {
                 let mut first = run[index - 1].clone();
-                first[operator.order[0].position] = first[first_key].clone();
-                operator.set_tie(&mut first, i64::MIN);
-                slide.tail = operator.seek(&first, Seek::From).peekable();
+                first[rows.order[0].position] = first[first_key].clone();
+                rows.set_tie(&mut first, i64::MIN);
+                slide.tail = rows.seek(&first, Seek::From).peekable();
                 slide.count = first[count].word().ok_or(GiveUp)?;
             }
             if !method.counts() && !this.value.is_null() {
@@ -337,10 +335,10 @@ impl<'a> Tracker<'a> {
     }
 
     /// Sets the call's value in `row`. Returns false if later rows must differ from what is stored.
-    pub fn advance(&mut self, run: &mut Run, index: i64, row: &mut Row) -> Attempt<bool> {
+    pub fn advance(&mut self, run: &mut Stretch, index: i64, row: &mut Row) -> Attempt<bool> {
         let method = self.method;
-        let previous = |run: &mut Run| Ok(run.value(index - 1, method.output)?.and_then(|value| value.word()));
-        let is_peer = |run: &Run| self.operator.compare_keys(&run[index - 1], &run[index]).is_eq();
+        let previous = |run: &mut Stretch| Ok(run.value(index - 1, method.output)?.and_then(|value| value.word()));
+        let is_peer = |run: &Stretch| self.rows.compare_keys(&run[index - 1], &run[index]).is_eq();
         let mut certain = true;
         let value = match &method.function {
             Function::Derived | Function::Other => return Ok(true),
@@ -357,7 +355,7 @@ impl<'a> Tracker<'a> {
             },
             _ => {
                 let last_end = self.end;
-                let end = *self.end.insert(method.edges[1].find(self.operator, run, index, last_end)?);
+                let end = *self.end.insert(method.edges[1].find(self.rows, run, index, last_end)?);
                 let entering = last_end.unwrap_or(end)..end;
                 match method.strategy {
                     Strategy::Moving => self.moving(run, index, end)?,
@@ -372,9 +370,9 @@ impl<'a> Tracker<'a> {
         Ok(!carries || agrees && certain)
     }
 
-    fn moving(&mut self, run: &mut Run, index: i64, end: i64) -> Attempt<Value<'static>> {
+    fn moving(&mut self, run: &mut Stretch, index: i64, end: i64) -> Attempt<Value<'static>> {
         let method = self.method;
-        let start = *self.start.insert(method.edges[0].find(self.operator, run, index, self.start)?);
+        let start = *self.start.insert(method.edges[0].find(self.rows, run, index, self.start)?);
         let at = |position: i64| {
             if (start..end).contains(&position) { method.argument(&run[position]).clone() } else { Value::Null }
         };
@@ -388,7 +386,7 @@ impl<'a> Tracker<'a> {
 
     fn running(
         &mut self,
-        run: &mut Run,
+        run: &mut Stretch,
         entering: std::ops::Range<i64>,
         certain: &mut bool,
     ) -> Attempt<Value<'static>> {
@@ -398,7 +396,7 @@ impl<'a> Tracker<'a> {
             Function::Nth(..) => {
                 let nth = self.nth.as_ref();
                 let value = nth.map_or(&Value::Null, |nth| method.argument(nth));
-                let reached = nth.zip(last).is_some_and(|(nth, last)| self.operator.compare_places(nth, last).is_le());
+                let reached = nth.zip(last).is_some_and(|(nth, last)| self.rows.compare_places(nth, last).is_le());
                 // A stored NULL may only mean that the old nth row came later, with another value.
                 *certain = if value.is_null() { self.value.is_null() } else { reached };
                 Ok(if reached { value.clone() } else { Value::Null })
@@ -413,8 +411,8 @@ impl<'a> Tracker<'a> {
         }
     }
 
-    fn sliding(&mut self, run: &Run, entering: std::ops::Range<i64>, row: &mut Row) -> Attempt<Value<'static>> {
-        let (method, operator) = (self.method, self.operator);
+    fn sliding(&mut self, run: &Stretch, entering: std::ops::Range<i64>, row: &mut Row) -> Attempt<Value<'static>> {
+        let (method, rows) = (self.method, self.rows);
         let (Some(Slide { sum, count, tail }), Some([counted, first_key])) = (&mut self.slide, method.sliding) else {
             return Err(GiveUp);
         };
@@ -426,13 +424,12 @@ impl<'a> Tracker<'a> {
             }
         };
         entering.for_each(|index| add(&run[index], 1));
-        while let Some(left) = tail.next_if(|entry| method.edges[0].follows(operator, &entry.values, row) == Some(true))
-        {
-            operator.server.check_for_interrupts();
+        while let Some(left) = tail.next_if(|entry| method.edges[0].follows(rows, &entry.values, row) == Some(true)) {
+            rows.evaluate.check_for_interrupts();
             add(&left.values, -1);
         }
         row[counted] = Value::Word(*count);
-        row[first_key] = tail.peek().ok_or(GiveUp)?.values[operator.order[0].position].clone();
+        row[first_key] = tail.peek().ok_or(GiveUp)?.values[rows.order[0].position].clone();
         if method.counts() { Ok(Value::Word(*count)) } else { sum.total(method.families[1]).map_err(|_| GiveUp) }
     }
 }

@@ -1,15 +1,18 @@
 //! A window over one small table, maintained by the operator and checked against the reference.
 
-use super::super::WindowOperator;
+use super::super::PartitionWalker;
 use super::memory::Memory;
 use super::reference::recomputed;
 use crate::batch::{Image, Row, Value};
-use crate::dvm::expr::{Column, Columns, Family, SortKey, Type};
-use crate::dvm::operators::accumulators::Method;
-use crate::dvm::operators::testing::{MockServer, ty};
-use crate::dvm::operators::window::{Bound, Call, Frame, Function, Mode, RangeTest, Window};
-use crate::dvm::plan::{Locator, Stage, StageKind};
-use crate::dvm::tree::{Builtins, Op, OpTree};
+use crate::dvm::accumulators::Method;
+use crate::dvm::evaluate::RangeTest;
+use crate::dvm::expr::SortKey;
+use crate::dvm::logical::frame::{Bound, Frame, Mode};
+use crate::dvm::logical::tree::{Builtins, Op, OpTree};
+use crate::dvm::logical::window::{Call, Function, Window};
+use crate::dvm::state::{Churn, IndexColumn, Layout, Locator, OrderedIndex};
+use crate::dvm::testing::{MockEvaluate, ty};
+use crate::dvm::types::{Column, Columns, Family, Type};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -63,7 +66,7 @@ pub struct Definition {
 pub struct Fixture {
     definition: Definition,
     pub window: Window,
-    stage: Stage,
+    layout: Layout,
     pub state: Memory,
     pub table: Vec<Row>,
 }
@@ -129,20 +132,27 @@ impl Fixture {
         if let Some(cap) = definition.cap {
             calls.iter().for_each(|call| window.cap_at(&call.column, cap));
         }
-        let stage = Stage {
-            kind: StageKind::Window,
+        let mut layout = Layout {
+            order: None,
+            churn: Churn::Scattered,
+            result_key: None,
             table: String::new(),
             columns: inputs.into_iter().chain(window.calls.iter().map(|call| call.column.clone())).collect(),
             extras: Vec::new(),
             locator: Locator::hash([]),
             present: None,
         };
-        let indexed = window.indexed_order().iter();
-        let state =
-            Memory::new(indexed.map(|key| (stage.position(&key.column), key.descending, key.nulls_first)).collect());
-        let this = Self { definition, window, stage, state, table };
+        let key = |key: &SortKey| IndexColumn {
+            position: layout.position(&key.column),
+            descending: key.descending,
+            nulls_first: key.nulls_first,
+        };
+        let keys = Vec::from_iter(window.indexed_order().iter().map(key));
+        let state = Memory::new(keys.iter().map(|key| (key.position, key.descending, key.nulls_first)).collect());
+        layout.order = Some(OrderedIndex { keys, has_long_rows: true });
+        let this = Self { definition, window, layout, state, table };
         let rows = this.table.iter().zip(1..).map(|(row, copy)| this.state_row(row, copy));
-        this.state.load(recomputed(&this.window, &this.stage, rows.collect()));
+        this.state.load(recomputed(&this.window, &this.layout, rows.collect()));
         this
     }
 
@@ -152,7 +162,7 @@ impl Fixture {
         let tie = (i64::from(crc32fast::hash(&Image::of(identity)) % 8) - 4) << 32;
         let long = self.window.indexed_order().len() > 1 && input[SECOND_KEY] == Value::Word(LONG);
         let mut row = input.clone();
-        row.resize(self.stage.columns.len(), Value::Null);
+        row.resize(self.layout.columns.len(), Value::Null);
         row.extend([input[PARTITION].word().unwrap_or(0) % 2, tie + copy, long.into()].map(Value::Word));
         row
     }
@@ -174,13 +184,13 @@ impl Fixture {
         let given_up = self.maintain(&mut changes).unwrap();
         let (reads, writes) = (self.state.reads.get(), self.state.writes.get());
 
-        let (mut stored, expected) = (self.state.rows(), recomputed(&self.window, &self.stage, self.state.rows()));
+        let (mut stored, expected) = (self.state.rows(), recomputed(&self.window, &self.layout, self.state.rows()));
         stored.retain(|row| !given_up.contains(&row[PARTITION]));
         assert_eq!(stored.iter().find(|row| !expected.contains(row)), None, "expected {expected:?}");
         assert_eq!(sorted(expected.iter().map(|row| &row[..INPUTS])), sorted(self.table.iter().map(|row| &row[..])));
         let place = |row: &Row| {
             let keys = &row[PARTITION..KEY + self.window.order.len()];
-            [keys, &row[self.stage.columns.len()..]].concat()
+            [keys, &row[self.layout.columns.len()..]].concat()
         };
         assert!(expected.windows(2).all(|pair| place(&pair[0]) != place(&pair[1])), "two rows share a place");
 
@@ -190,9 +200,9 @@ impl Fixture {
         given_up.is_empty()
     }
 
-    pub fn with_operator<T>(&self, run: impl FnOnce(&WindowOperator) -> T) -> T {
-        let (server, budget) = (MockServer::default(), self.definition.budget.unwrap_or(usize::MAX));
-        run(&WindowOperator::new(&self.window, &self.stage, &self.state, &server, budget))
+    pub fn with_operator<T>(&self, run: impl FnOnce(&PartitionWalker) -> T) -> T {
+        let (server, budget) = (MockEvaluate::default(), self.definition.budget.unwrap_or(usize::MAX));
+        run(&PartitionWalker::new(&self.window, &self.layout, &self.state, &server, budget))
     }
 
     pub fn weighted(&self, row: &Row, weight: i64) -> (Row, i64) {

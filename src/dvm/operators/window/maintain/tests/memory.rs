@@ -1,8 +1,9 @@
 //! An ordered state in memory, as strict as a table and its index: an update moves its row, a scan
 //! keeps its snapshot, and one that has ended must not be asked again.
 
-use super::super::{Cursor, Entry, OrderedState, Seek, TIE_HASH};
 use crate::batch::Row;
+use crate::dvm::operators::window::partition::{OrderedState, Seek, TIE_HASH};
+use crate::dvm::state::{Cursor, StoredRow};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -15,7 +16,7 @@ pub struct Memory {
     /// The position of each sort key, whether it descends, and whether NULLs are first.
     pub order: Vec<(usize, bool, bool)>,
     rows: RefCell<BTreeMap<u64, Row>>,
-    index: RefCell<Rc<Vec<(Place, Entry)>>>,
+    index: RefCell<Rc<Vec<(Place, StoredRow)>>>,
     addresses: Cell<u64>,
     pub reads: Cell<usize>,
     pub writes: Cell<usize>,
@@ -73,7 +74,7 @@ impl OrderedState for Memory {
         }))
     }
 
-    fn write(&self, old: Option<&Entry>, new: Option<&Row>) {
+    fn write(&self, old: Option<&StoredRow>, new: Option<&Row>) {
         self.writes.update(|writes| writes + 1);
         if let Some(old) = old {
             let stored = self.rows.borrow_mut().remove(&old.address).expect("the row is still there");
@@ -86,7 +87,8 @@ impl OrderedState for Memory {
     }
 
     fn publish(&self) {
-        let entry = |(address, row): (&u64, &Row)| (self.place(row), Entry { address: *address, values: row.clone() });
+        let entry =
+            |(address, row): (&u64, &Row)| (self.place(row), StoredRow { address: *address, values: row.clone() });
         let mut index = Vec::from_iter(self.rows.borrow().iter().map(entry));
         index.sort_by(|a, b| a.0.cmp(&b.0));
         self.index.replace(Rc::new(index));

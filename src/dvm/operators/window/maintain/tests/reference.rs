@@ -2,30 +2,31 @@
 
 use super::memory::sort_key;
 use crate::batch::{Row, Value};
-use crate::dvm::expr::{Column, Family};
-use crate::dvm::operators::accumulators::{self, Method};
-use crate::dvm::operators::testing::aggregate;
-use crate::dvm::operators::window::{Bound, Call, Function, Window};
-use crate::dvm::plan::Stage;
+use crate::dvm::accumulators::{self, Method};
+use crate::dvm::logical::frame::Bound;
+use crate::dvm::logical::window::{Call, Function, Window};
+use crate::dvm::state::Layout;
+use crate::dvm::testing::aggregate;
+use crate::dvm::types::{Column, Family};
 use std::cmp::Ordering;
 
 struct Partition<'a> {
     window: &'a Window,
-    stage: &'a Stage,
+    layout: &'a Layout,
     rows: &'a [Row],
     keys: Vec<Vec<i64>>,
 }
 
 /// The rows by partition, order and tie, with their right values.
-pub fn recomputed(window: &Window, stage: &Stage, mut rows: Vec<Row>) -> Vec<Row> {
-    let partition = |row: &Row| Vec::from_iter(window.partition.iter().map(|key| row[stage.position(key)].clone()));
+pub fn recomputed(window: &Window, layout: &Layout, mut rows: Vec<Row>) -> Vec<Row> {
+    let partition = |row: &Row| Vec::from_iter(window.partition.iter().map(|key| row[layout.position(key)].clone()));
     let keys = |row: &Row| {
-        let order = window.order.iter().map(|key| (stage.position(&key.column), key.descending, key.nulls_first));
+        let order = window.order.iter().map(|key| (layout.position(&key.column), key.descending, key.nulls_first));
         Vec::from_iter(order.map(|key| sort_key(row, key)))
     };
     rows.sort_by_cached_key(|row| (partition(row), keys(row), row[row.len() - 2].clone()));
     let partitions = rows.chunk_by(|a, b| partition(a) == partition(b));
-    let partitions = partitions.map(|rows| Partition { window, stage, rows, keys: rows.iter().map(keys).collect() });
+    let partitions = partitions.map(|rows| Partition { window, layout, rows, keys: rows.iter().map(keys).collect() });
     partitions.flat_map(|partition| (0..partition.rows.len()).map(move |row| partition.row(row))).collect()
 }
 
@@ -35,8 +36,8 @@ impl Partition<'_> {
         for call in &self.window.calls {
             self.compute(call, current, &mut row);
         }
-        if self.window.cap.as_ref().is_some_and(|(rank, cap)| row[self.stage.position(rank)].word() > Some(*cap)) {
-            self.window.calls.iter().for_each(|call| row[self.stage.position(&call.column)] = Value::Null);
+        if self.window.cap.as_ref().is_some_and(|(rank, cap)| row[self.layout.position(rank)].word() > Some(*cap)) {
+            self.window.calls.iter().for_each(|call| row[self.layout.position(&call.column)] = Value::Null);
         }
         row
     }
@@ -56,12 +57,12 @@ impl Partition<'_> {
     }
 
     fn compute(&self, call: &Call, current: usize, out: &mut Row) {
-        let at = |row: usize, column: &Column| &self.rows[row][self.stage.position(column)];
+        let at = |row: usize, column: &Column| &self.rows[row][self.layout.position(column)];
         let mut frame = (0..self.rows.len()).filter(|row| {
             self.against(&call.frame.start, *row, current).is_ge()
                 && self.against(&call.frame.end, *row, current).is_le()
         });
-        out[self.stage.position(&call.column)] = match &call.function {
+        out[self.layout.position(&call.column)] = match &call.function {
             Function::RowNumber => Value::Word(current as i64 + 1),
             Function::Rank(_) => Value::Word(self.keys.partition_point(|key| *key < self.keys[current]) as i64 + 1),
             Function::DenseRank => Value::Word(self.keys[..=current].chunk_by(|a, b| a == b).count() as i64),
@@ -79,8 +80,8 @@ impl Partition<'_> {
                 let family = argument.as_ref().map_or(Family::Other, |column| column.ty.family);
                 let fold = |function| aggregate(function, family, call.column.ty.family, &values);
                 if let Some([count, first_key]) = sliding {
-                    out[self.stage.position(count)] = fold(accumulators::Function::Count);
-                    out[self.stage.position(first_key)] =
+                    out[self.layout.position(count)] = fold(accumulators::Function::Count);
+                    out[self.layout.position(first_key)] =
                         at(frame.next().unwrap(), &self.window.order[0].column).clone();
                 }
                 fold(match method {

@@ -1,0 +1,351 @@
+//! Weighted rows, sorted and consolidated within a memory budget.
+
+use super::value::{Image, Value};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+/// A temporary file of blocks, which are written once and then read by any number of readers.
+pub trait BlockFile {
+    fn blocks(&self) -> usize;
+    fn append(&mut self, block: &[u8]);
+    fn read(&self, block: usize, into: &mut Vec<u8>);
+}
+
+/// What a sort may use.
+#[derive(Clone, Copy)]
+pub struct Workspace {
+    /// The bytes that it may keep in memory.
+    pub budget: usize,
+    pub new_file: fn() -> Box<dyn BlockFile>,
+    pub check_for_interrupts: fn(),
+}
+
+/// Where a row sorts. Rows of one place are always visited together, in the order of their images.
+pub type Place = (i64, u32);
+
+/// A weighted row, as its image.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Item<'a> {
+    pub place: Place,
+    pub image: &'a [u8],
+    pub weight: i64,
+}
+
+const BLOCK_BYTES: usize = 16 << 10;
+const BLOCK_ROWS: usize = 1024;
+const HEADER_BYTES: usize = 24;
+
+impl<'a> Item<'a> {
+    pub fn values(&self) -> Image<'a> {
+        Image(self.image)
+    }
+
+    pub fn write(&self, block: &mut Vec<u8>) {
+        block.extend(self.place.0.to_ne_bytes());
+        block.extend(self.weight.to_ne_bytes());
+        block.extend(self.place.1.to_ne_bytes());
+        block.extend((self.image.len() as u32).to_ne_bytes());
+        block.extend_from_slice(self.image);
+    }
+
+    /// Takes the first item off a block.
+    pub fn read(block: &mut &'a [u8]) -> Option<Self> {
+        let (first, rest) = block.split_first_chunk()?;
+        let (weight, rest) = rest.split_first_chunk()?;
+        let (second, rest) = rest.split_first_chunk()?;
+        let (length, rest) = rest.split_first_chunk()?;
+        let image;
+        (image, *block) = rest.split_at(u32::from_ne_bytes(*length) as usize);
+        Some(Self {
+            place: (i64::from_ne_bytes(*first), u32::from_ne_bytes(*second)),
+            image,
+            weight: i64::from_ne_bytes(*weight),
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    first: i64,
+    second: u32,
+    length: u32,
+    offset: usize,
+    weight: i64,
+}
+
+#[derive(Default)]
+struct Unspilled {
+    images: Vec<u8>,
+    entries: Vec<Slot>,
+}
+
+impl Slot {
+    fn item<'a>(&self, images: &'a [u8]) -> Item<'a> {
+        Item {
+            place: (self.first, self.second),
+            image: &images[self.offset..][..self.length as usize],
+            weight: self.weight,
+        }
+    }
+}
+
+impl Unspilled {
+    fn size(&self) -> usize {
+        self.images.len() + size_of_val(&self.entries[..])
+    }
+
+    fn consolidate(&mut self) {
+        let images = &self.images;
+        self.entries.sort_unstable_by(|a, b| {
+            (a.first, a.second).cmp(&(b.first, b.second)).then_with(|| a.item(images).image.cmp(b.item(images).image))
+        });
+        self.entries.dedup_by(|next, kept| {
+            let same = (next.first, next.second) == (kept.first, kept.second)
+                && next.item(images).image == kept.item(images).image;
+            kept.weight += if same { next.weight } else { 0 };
+            same
+        });
+        self.entries.retain(|entry| entry.weight != 0);
+    }
+}
+
+/// Writes sorted items to a file, in blocks that never part the rows of a place.
+struct Spill {
+    workspace: Workspace,
+    file: Box<dyn BlockFile>,
+    block: Vec<u8>,
+    last: Place,
+}
+
+impl Spill {
+    fn new(workspace: Workspace) -> Self {
+        Self { workspace, file: (workspace.new_file)(), block: Vec::new(), last: (0, 0) }
+    }
+
+    fn push(&mut self, item: Item) {
+        if self.block.len() >= BLOCK_BYTES && item.place != self.last {
+            self.end_block();
+        }
+        self.last = item.place;
+        item.write(&mut self.block);
+    }
+
+    fn end_block(&mut self) {
+        (self.workspace.check_for_interrupts)();
+        if !self.block.is_empty() {
+            self.file.append(&self.block);
+            self.block.clear();
+        }
+    }
+}
+
+/// Adds up weighted rows.
+pub struct Sorter {
+    memory: Unspilled,
+    workspace: Workspace,
+    spill: Option<Spill>,
+    /// The blocks of each sorted run.
+    runs: Vec<Range<usize>>,
+    peak: usize,
+    has_deletions: bool,
+}
+
+impl Sorter {
+    pub fn new(workspace: Workspace) -> Self {
+        Self { memory: Unspilled::default(), workspace, spill: None, runs: Vec::new(), peak: 0, has_deletions: false }
+    }
+
+    /// Rows sort by their first value if that is a word, which keeps lookups by it in index order.
+    #[inline]
+    pub fn push(&mut self, row: &[Value], weight: i64) {
+        let offset = self.memory.images.len();
+        row.iter().for_each(|value| Image::append(&mut self.memory.images, value));
+        let hash = foldhash::fast::FixedState::default().hash_one(&self.memory.images[offset..]);
+        self.enter((row.first().and_then(Value::word).unwrap_or(0), hash as u32), offset, weight);
+    }
+
+    /// Identical rows must be given the same place.
+    #[inline]
+    pub fn push_at(&mut self, place: Place, row: &[Value], weight: i64) {
+        let offset = self.memory.images.len();
+        row.iter().for_each(|value| Image::append(&mut self.memory.images, value));
+        self.enter(place, offset, weight);
+    }
+
+    pub fn push_item(&mut self, item: Item) {
+        let offset = self.memory.images.len();
+        self.memory.images.extend_from_slice(item.image);
+        self.enter(item.place, offset, item.weight);
+    }
+
+    #[inline]
+    fn enter(&mut self, (first, second): Place, offset: usize, weight: i64) {
+        let length = u32::try_from(self.memory.images.len() - offset).expect("a row is under 4 GB");
+        self.memory.entries.push(Slot { first, second, length, offset, weight });
+        self.has_deletions |= weight < 0;
+        if self.memory.size() > self.workspace.budget {
+            self.spill();
+        }
+    }
+
+    #[cold]
+    fn spill(&mut self) {
+        self.peak = self.peak.max(self.memory.size());
+        self.memory.consolidate();
+        let spill = self.spill.get_or_insert_with(|| Spill::new(self.workspace));
+        let start = spill.file.blocks();
+        self.memory.entries.drain(..).for_each(|entry| spill.push(entry.item(&self.memory.images)));
+        spill.end_block();
+        self.runs.push(start..spill.file.blocks());
+        self.memory.images.clear();
+    }
+
+    pub fn finish(mut self) -> SortedRows {
+        let (may_delete, workspace) = (self.has_deletions, self.workspace);
+        if self.spill.is_none() {
+            let peak = self.memory.size();
+            self.memory.consolidate();
+            return SortedRows {
+                count: self.memory.entries.len() as u64,
+                peak,
+                may_delete,
+                workspace,
+                memory: self.memory,
+                file: None,
+            };
+        }
+        self.spill();
+        let runs = self.spill.take().expect("rows were spilled");
+        let (file, count) = merge(&*runs.file, &self.runs, workspace);
+        SortedRows { count, peak: self.peak, may_delete, workspace, memory: Unspilled::default(), file: Some(file) }
+    }
+}
+
+/// A sorted run, on its next item.
+#[derive(Default)]
+struct SortedRun {
+    block: Vec<u8>,
+    offset: usize,
+    rest: Range<usize>,
+}
+
+impl SortedRun {
+    fn item(&self) -> Item<'_> {
+        Item::read(&mut &self.block[self.offset..]).expect("the cursor is on an item")
+    }
+
+    /// Reads the next block if this one is done. Returns whether there is an item.
+    fn fill(&mut self, file: &dyn BlockFile) -> bool {
+        self.offset < self.block.len() || {
+            self.offset = 0;
+            self.rest.next().map(|block| file.read(block, &mut self.block)).is_some()
+        }
+    }
+}
+
+impl Ord for SortedRun {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.item().cmp(&other.item())
+    }
+}
+
+impl PartialOrd for SortedRun {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for SortedRun {
+    fn eq(&self, other: &Self) -> bool {
+        self.item() == other.item()
+    }
+}
+
+impl Eq for SortedRun {}
+
+fn merge(file: &dyn BlockFile, runs: &[Range<usize>], workspace: Workspace) -> (Box<dyn BlockFile>, u64) {
+    let cursors = runs.iter().map(|run| SortedRun { rest: run.clone(), ..SortedRun::default() });
+    let mut heap: BinaryHeap<_> =
+        cursors.filter_map(|mut cursor| cursor.fill(file).then_some(Reverse(cursor))).collect();
+    let (mut merged, mut count, mut image) = (Spill::new(workspace), 0, Vec::new());
+    while let Some(Reverse(least)) = heap.peek() {
+        let (place, mut weight) = (least.item().place, 0);
+        least.item().image.clone_into(&mut image);
+        while let Some(mut top) =
+            heap.peek_mut().filter(|top| top.0.item().place == place && top.0.item().image == image)
+        {
+            weight += top.0.item().weight;
+            top.0.offset += HEADER_BYTES + image.len();
+            if !top.0.fill(file) {
+                std::collections::binary_heap::PeekMut::pop(top);
+            }
+        }
+        (workspace.check_for_interrupts)();
+        if weight != 0 {
+            merged.push(Item { place, image: &image, weight });
+            count += 1;
+        }
+    }
+    merged.end_block();
+    (merged.file, count)
+}
+
+/// Distinct rows, none of weight zero.
+pub struct SortedRows {
+    pub count: u64,
+    /// The most memory that they took.
+    pub peak: usize,
+    /// If not, every weight is positive.
+    pub may_delete: bool,
+    workspace: Workspace,
+    memory: Unspilled,
+    file: Option<Box<dyn BlockFile>>,
+}
+
+impl SortedRows {
+    pub fn is_in_memory(&self) -> bool {
+        self.file.is_none()
+    }
+
+    /// Visits the rows in order, some hundreds at a time.
+    pub fn blocks(&self, mut visit: impl FnMut(&[Item])) {
+        let mut items = Vec::<Item>::with_capacity(self.memory.entries.len().min(BLOCK_ROWS));
+        for entry in &self.memory.entries {
+            let item = entry.item(&self.memory.images);
+            if items.len() >= BLOCK_ROWS && items.last().is_some_and(|last| last.place != item.place) {
+                (self.workspace.check_for_interrupts)();
+                visit(&items);
+                items.clear();
+            }
+            items.push(item);
+        }
+        if !items.is_empty() {
+            visit(&items);
+        }
+        let (Some(file), mut block) = (&self.file, Vec::new()) else { return };
+        for number in 0..file.blocks() {
+            (self.workspace.check_for_interrupts)();
+            file.read(number, &mut block);
+            let mut rest = &block[..];
+            visit(&std::iter::from_fn(|| Item::read(&mut rest)).collect::<Vec<_>>());
+        }
+    }
+
+    /// Visits the rows of each place.
+    pub fn places(&self, mut visit: impl FnMut(&[Item])) {
+        self.blocks(|items| items.chunk_by(|a, b| a.place == b.place).for_each(&mut visit));
+    }
+
+    pub fn each(&self, mut visit: impl FnMut(&[Value], i64)) {
+        self.blocks(|items| {
+            let mut row = Vec::new();
+            for item in items {
+                row.clear();
+                row.extend(item.values());
+                visit(&row, item.weight);
+            }
+        });
+    }
+}

@@ -1,0 +1,87 @@
+//! What an operator may read: the changes of the sources, and the current rows of anything.
+
+use super::delta::Delta;
+use super::logical::tree::NodeId;
+use super::sql::Select;
+use super::state::Address;
+use super::types::ColumnType;
+use crate::batch::sorted::Sorter;
+use crate::batch::{Batch, Value};
+use serde::{Deserialize, Serialize};
+
+/// The sources as they are now, with the states of the operators that have had their turn.
+pub trait Inputs {
+    /// Visits the logged changes of a scan's table, with the scan's fields as their columns.
+    fn changes(&self, scan: NodeId, visit: &mut dyn FnMut(Batch));
+    fn query(&self, query: &Select, visit: &mut dyn FnMut(&[Value]));
+    /// Adds up the rows of the terms' last steps.
+    fn add_terms(&self, terms: &[Term], sum: &mut Sorter, measured: &mut Measured);
+    /// The number of rows that a query is expected to have.
+    fn estimate(&self, query: &Select) -> f64;
+    /// Lends the stream table itself, as the last refresh left it.
+    fn with_result(&self, work: &mut dyn FnMut(&dyn ResultRows));
+}
+
+/// The stream table's rows, for a last operator whose state those mostly tell.
+pub trait ResultRows {
+    /// Visits the rows that may have the key of `row`, until `visit` returns `false`.
+    fn find(&self, row: &[Value], visit: &mut dyn FnMut(Address, &[Value]) -> bool);
+    /// Hands over a part of the delta at once, so that the old row need not be found again. If this
+    /// returns `false`, the part has to go with the rest.
+    fn offer(&self, old: Option<(Address, &[Value])>, new: Option<&[Value]>) -> bool;
+}
+
+/// One of the independent parts of a join's delta. A host may keep it with other types for its delta
+/// and its queries.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Term<D = Delta, Q = Select> {
+    /// What the first step reads as `Source::Previous`.
+    pub start: D,
+    pub lookup: Option<Lookup>,
+    pub steps: Vec<Step<Q>>,
+}
+
+/// Queries whose rows are added up, and then read by the next step.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Step<Q = Select> {
+    pub queries: Vec<Q>,
+    pub types: Vec<ColumnType>,
+    /// The positions in the previous rows of the columns that the step's predicates read.
+    pub keys: Vec<usize>,
+    /// For each column of the previous rows, its position in the step's. The first query passes
+    /// these, and the weight, on as they are.
+    pub carried: Vec<Option<usize>>,
+    /// The joins are in a good order already, so the server need not search far.
+    pub is_ordered: bool,
+}
+
+/// The first source that a term looks up, by one column of the delta that it starts from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lookup {
+    pub position: usize,
+    pub table: u32,
+    pub attribute: String,
+}
+
+/// What one operator did in a refresh. Frontiers store it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Measured {
+    pub rows: u64,
+    pub ms: f64,
+    pub peak_bytes: u64,
+    pub buffer_hits: u64,
+    pub buffer_misses: u64,
+    pub prefetched: u64,
+    pub workers: u32,
+    /// A fallback that was taken.
+    pub note: Option<String>,
+}
+
+/// By node number.
+pub type Measurements = std::collections::BTreeMap<usize, Measured>;
+
+impl Measured {
+    pub fn note_memory(&mut self, bytes: usize) {
+        self.peak_bytes = self.peak_bytes.max(bytes as u64);
+    }
+}

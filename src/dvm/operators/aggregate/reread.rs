@@ -1,0 +1,57 @@
+//! Any aggregate: compute the changed groups again, and take the difference from what is stored. A
+//! change costs its whole group.
+
+use super::group_rows::GroupRows;
+use crate::dvm::delta::Delta;
+use crate::dvm::logical::aggregate::Aggregate;
+use crate::dvm::logical::tree::NodeId;
+use crate::dvm::operators::stored::StoredRows;
+use crate::dvm::operators::{Context, Description, Filled, Operator, Work};
+use crate::dvm::sql::{Select, grouped};
+use crate::dvm::state::Layout;
+use crate::dvm::types::Column;
+use std::rc::Rc;
+
+/// Keeps each group's row, and reads the group again when it changes.
+pub struct Reread {
+    aggregate: Aggregate,
+    groups: GroupRows,
+    rows: StoredRows,
+}
+
+impl Reread {
+    pub fn new(context: &Context, id: NodeId, aggregate: &Aggregate) -> Self {
+        let rows = StoredRows::new(context, id, context.new_layout(aggregate.columns(), aggregate.keys.len()));
+        Self { aggregate: aggregate.clone(), groups: GroupRows::new(context, id, &aggregate.keys), rows }
+    }
+}
+
+impl Operator for Reread {
+    fn reads(&self) -> Vec<NodeId> {
+        vec![self.groups.input.id]
+    }
+
+    fn step(&self, changes: &[Option<Delta>], work: &mut Work) -> Option<Delta> {
+        let change = changes[0].as_ref()?;
+        let old = self.rows.with_hashes([self.rows.hashes_of(Select::of(change), &self.aggregate.keys)], work);
+        let rows = self.groups.of(&Vec::from_iter([change].into_iter().chain(&old)), work);
+        let new = rows.into_iter().map(|rows| grouped(&self.aggregate, rows));
+        self.rows.replace(old.map(|old| self.rows.removal(&old)), new, work)
+    }
+
+    fn describe(&self) -> Description {
+        Description::new("Aggregate", "reread_changed_groups").because("a function or key has no accumulator")
+    }
+
+    fn layout(&self) -> Option<&Rc<Layout>> {
+        Some(&self.rows.layout)
+    }
+
+    fn fill(&self, work: &mut Work) -> Filled {
+        self.rows.fill(grouped(&self.aggregate, (&self.groups.input).into()), work)
+    }
+
+    fn lookups(&self) -> Vec<(NodeId, Vec<Column>)> {
+        vec![(self.groups.input.id, self.aggregate.keys.clone())]
+    }
+}

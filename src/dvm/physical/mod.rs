@@ -1,0 +1,13 @@
+//! The physical plan: an operator for each node of the OpTree, and the state that each keeps.
+
+mod choose;
+mod explain;
+mod plan;
+mod probes;
+mod run;
+
+pub use plan::Plan;
+pub use run::{Host, Run};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,33 @@
+//! Writes a stream table with no statement, and logs the writes for the stream tables that read it.
+
+use crate::batch::Value;
+use crate::capture::{Recorder, triggers};
+use crate::dvm::state::Address;
+use crate::pg::{Relation, Snapshot, Writer};
+
+/// Fires no trigger.
+pub struct DirectWriter<'a> {
+    writer: Writer<'a>,
+    readers: Option<Recorder>,
+}
+
+impl<'a> DirectWriter<'a> {
+    pub fn new(table: &'a Relation, snapshot: &'a Snapshot) -> Self {
+        Self { writer: Writer::new(table, snapshot), readers: Recorder::new(table.oid()) }
+    }
+
+    /// `None` if the table has triggers that must fire.
+    pub fn unless_triggered(table: &'a Relation, snapshot: &'a Snapshot) -> Option<Self> {
+        let is_ours = |name: &str| name == triggers::GUARD || triggers::NAMES.contains(&name);
+        table.triggers().iter().all(|trigger| is_ours(&trigger.name)).then(|| Self::new(table, snapshot))
+    }
+
+    /// Inserts, updates or deletes.
+    #[inline]
+    pub fn write(&mut self, old: Option<(Address, &[Value])>, new: Option<&[Value]>) {
+        self.writer.write(old.map(|(address, _)| address), new);
+        if let Some(readers) = &self.readers {
+            readers.record([old.map(|(_, row)| row), new]);
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! The server's side of what operators work with: `Inputs`, `State` and `Evaluate`.
+
+pub mod direct;
+pub mod fan_out;
+pub mod finder;
+pub mod pending;
+pub mod routines;
+mod server;
+mod slice;
+mod state;
+pub mod statements;
+pub mod storage;
+mod terms;
+
+pub use server::{DELTA_SETTINGS, Scans, ServerHost};

@@ -1,0 +1,210 @@
+//! Runs a plan in the server, under one snapshot.
+
+use super::direct::DirectWriter;
+use super::finder::Finder;
+use super::pending::Pending;
+use super::routines::Routines;
+use super::state::StateTable;
+use super::statements::{Binding, Held, Statements};
+use super::storage::Storage;
+use super::terms::{PrintedTerm, TermRunner};
+use crate::batch::codec::Field;
+use crate::batch::sorted::Sorter;
+use crate::batch::{Batch, Value};
+use crate::catalog;
+use crate::dvm::delta::Delta;
+use crate::dvm::evaluate::Evaluate;
+use crate::dvm::inputs::{Inputs, Measured, ResultRows, Step, Term};
+use crate::dvm::logical::tree::NodeId;
+use crate::dvm::physical::Host;
+use crate::dvm::sql::{self, Select};
+use crate::dvm::state::{Address, Counts, Layout, Placer, State};
+use crate::pg::lock::Lock;
+use crate::pg::relation::SourceId;
+use crate::pg::spi::{self, Options, Statement};
+use crate::pg::{Relation, Snapshot, Writer, relation, session};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+/// The planner takes a delta's lookups for random reads, though they come in key order, and
+/// underrates hashing a whole table. These tilt it toward lookups, and let it search far for them.
+pub const DELTA_SETTINGS: [(&str, &str); 4] = [
+    ("random_page_cost", "1.1"),
+    ("cpu_tuple_cost", "0.1"),
+    ("join_collapse_limit", "13"),
+    ("from_collapse_limit", "13"),
+];
+
+/// A state table with more pages than this is truncated, not emptied row by row, and then analysed.
+const MANY_PAGES: u32 = 64;
+
+/// The source that each scan reads, and the attributes that it reads of it.
+pub type Scans = BTreeMap<NodeId, (SourceId, Vec<Field>)>;
+
+/// What one refresh reads and writes.
+pub struct ServerHost<'a> {
+    storage: &'a Storage,
+    scans: &'a Scans,
+    pending: &'a Pending<'a>,
+    snapshot: &'a Snapshot,
+    routines: Routines,
+    /// The deltas that queries have read, so that each is copied for SQL only once.
+    held: RefCell<Vec<Rc<Held>>>,
+    taken: Cell<Counts>,
+    /// The most parallel workers to ask for.
+    pub workers: usize,
+}
+
+impl<'a> ServerHost<'a> {
+    pub fn new(storage: &'a Storage, scans: &'a Scans, statements: &Statements, pending: &'a Pending) -> Self {
+        let (routines, (held, taken)) = (Routines(statements.clone()), Default::default());
+        Self { storage, scans, pending, snapshot: pending.snapshot, routines, held, taken, workers: 0 }
+    }
+
+    fn bind(&self, delta: &Delta, binding: &mut Binding) -> usize {
+        let mut all = self.held.borrow_mut();
+        all.retain(|held| Rc::strong_count(&held.rows) > 1);
+        let known = all.iter().find(|held| Rc::ptr_eq(&held.rows, &delta.rows)).cloned();
+        binding.add(known.unwrap_or_else(|| {
+            let held =
+                Held::new(delta.rows.clone(), delta.columns.iter().map(|column| column.ty.column_type()).collect());
+            all.push(held.clone());
+            held
+        }))
+    }
+
+    fn print(&self, query: &Select, binding: &mut Binding) -> String {
+        sql::print(query, &mut |delta| {
+            let position = self.bind(delta, binding);
+            binding.deltas[position].0.clone()
+        })
+    }
+
+    fn print_term(&self, term: &Term, binding: &mut Binding) -> PrintedTerm {
+        let steps = term.steps.iter().map(|Step { queries, types, keys, carried, is_ordered }| Step {
+            queries: queries.iter().map(|query| self.print(query, binding)).collect(),
+            types: types.clone(),
+            keys: keys.clone(),
+            carried: carried.clone(),
+            is_ordered: *is_ordered,
+        });
+        Term { steps: steps.collect(), start: self.bind(&term.start, binding), lookup: term.lookup.clone() }
+    }
+
+    fn open(&self, layout: &Layout) -> Relation {
+        Relation::open(self.storage.states[&layout.table], Lock::RowExclusive)
+    }
+
+    /// Runs a command on the state table if that is large, and returns whether it is.
+    fn maintain_if_large(&self, command: &str, layout: &Layout) -> bool {
+        let is_large = self.open(layout).pages() > MANY_PAGES;
+        if is_large {
+            catalog::maintain(|| {
+                spi::execute(&format!("{command} {}", relation::name(self.storage.states[&layout.table])))
+            });
+        }
+        is_large
+    }
+}
+
+impl Inputs for ServerHost<'_> {
+    fn changes(&self, scan: NodeId, visit: &mut dyn FnMut(Batch)) {
+        let (source, fields) = &self.scans[&scan];
+        self.pending.read(*source, fields, visit);
+    }
+
+    fn query(&self, query: &Select, visit: &mut dyn FnMut(&[Value])) {
+        let mut binding = Binding::new(&self.routines.0);
+        let text = self.print(query, &mut binding);
+        binding.run(&text, None, visit);
+    }
+
+    fn add_terms(&self, terms: &[Term], sum: &mut Sorter, measured: &mut Measured) {
+        let mut binding = Binding::new(&self.routines.0);
+        let terms: Vec<_> = terms.iter().map(|term| self.print_term(term, &mut binding)).collect();
+        let mut runner = TermRunner { binding, snapshot: self.snapshot, measured };
+        if !super::fan_out::lead(&mut runner, &terms, self.workers, sum) {
+            terms.iter().for_each(|term| runner.add_term(sum, term, runner.start_of(term)));
+        }
+    }
+
+    fn estimate(&self, query: &Select) -> f64 {
+        self.routines.0.estimate(query)
+    }
+
+    fn with_result(&self, work: &mut dyn FnMut(&dyn ResultRows)) {
+        let (storage, table) = (self.storage, Relation::open(self.storage.result, Lock::RowExclusive));
+        let takes_rows = storage.is_found_by_key && !storage.has_unique_index;
+        work(&StreamTableRows {
+            placer: Placer::new(&storage.locator, &storage.types, &self.routines).into(),
+            finder: Finder::new(&table, storage.result_index, &storage.locator, self.snapshot).into(),
+            writer: takes_rows
+                .then(|| DirectWriter::unless_triggered(&table, self.snapshot))
+                .flatten()
+                .map(RefCell::new),
+            taken: &self.taken,
+        });
+    }
+}
+
+struct StreamTableRows<'a> {
+    placer: RefCell<Placer<'a>>,
+    finder: RefCell<Finder<'a>>,
+    /// Only if the order of the writes cannot matter to anyone.
+    writer: Option<RefCell<DirectWriter<'a>>>,
+    taken: &'a Cell<Counts>,
+}
+
+impl ResultRows for StreamTableRows<'_> {
+    fn find(&self, row: &[Value], visit: &mut dyn FnMut(Address, &[Value]) -> bool) {
+        self.finder.borrow_mut().find(row, self.placer.borrow_mut().place(row), visit);
+    }
+
+    fn offer(&self, old: Option<(Address, &[Value])>, new: Option<&[Value]>) -> bool {
+        let Some(writer) = &self.writer else { return false };
+        writer.borrow_mut().write(old, new);
+        self.taken.update(|counts| counts + Counts::of_write(old.is_some(), new.is_some()));
+        true
+    }
+}
+
+impl Host for ServerHost<'_> {
+    fn inputs(&self) -> &dyn Inputs {
+        self
+    }
+
+    fn evaluate(&self) -> &dyn Evaluate {
+        &self.routines
+    }
+
+    fn with_state(&self, layout: &Layout, work: &mut dyn FnMut(&dyn State)) {
+        work(&StateTable::new(&self.open(layout), layout, self.snapshot));
+        self.snapshot.advance();
+    }
+
+    /// Only refreshes read a state table, and they take turns, so truncating it holds up no one.
+    fn refill(&self, layout: &Layout, fill: &mut dyn FnMut()) {
+        if !self.maintain_if_large("TRUNCATE", layout) {
+            let table = self.open(layout);
+            let mut writer = Writer::new(&table, self.snapshot);
+            table.scan(self.snapshot, |tuple| writer.delete(tuple.address()));
+        }
+        self.snapshot.advance();
+        fill();
+        self.maintain_if_large("ANALYZE", layout);
+    }
+
+    fn query_in_bulk(&self, query: &Select, visit: &mut dyn FnMut(&[Value])) {
+        Statement::prepare(&sql::print_without_deltas(query), &[], Options { trusted: true, parallel: true })
+            .run(&[], visit);
+    }
+
+    fn taken(&self) -> Counts {
+        self.taken.get()
+    }
+
+    fn buffer_usage(&self) -> [u64; 2] {
+        session::buffer_usage()
+    }
+}

@@ -1,0 +1,28 @@
+//! Where a stream table's rows and states are.
+
+use crate::dvm::state::Locator;
+use crate::dvm::types::Type;
+use crate::pg::Oid;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+/// The relations that have been made for a plan.
+pub struct Storage {
+    /// The stream table, and the types of its columns.
+    pub result: Oid,
+    pub types: Vec<Rc<Type>>,
+    pub locator: Locator,
+    /// The index that serves the locator, unless that has no columns.
+    pub result_index: Option<Oid>,
+    /// A user has put a unique index or an exclusion constraint on the stream table.
+    pub has_unique_index: bool,
+    /// The last operator looks its rows up by the stream table's very key. Otherwise one of them can
+    /// take the place of another, which is an update.
+    pub is_found_by_key: bool,
+    /// By name.
+    pub states: BTreeMap<String, Oid>,
+}
+
+/// The end of the name of a state table's main index, and of its index of long rows.
+pub const MAIN_INDEX: &str = "_key";
+pub const LONG_INDEX: &str = "_long";

@@ -1,0 +1,296 @@
+//! Compiles a definition into a plan. Each backend keeps the plan until something that it was made
+//! from changes: the definition, a table, its statistics, a function, or anyone's rights.
+
+use super::blame::{blaming, warn_of_bug};
+use super::{result_key, settings, state_tables};
+use crate::batch::codec::Field;
+use crate::capture::triggers::Sources;
+use crate::catalog::{self, Build, Definition, Dependencies, Mode};
+use crate::dvm::logical::tree::Op;
+use crate::dvm::physical::Plan;
+use crate::dvm::state::Locator;
+use crate::dvm::types::Type;
+use crate::error::{Error, OrRaise, SqlState};
+use crate::frontend::lower;
+use crate::frontend::survey::{self, Obstacle, Survey};
+use crate::host::Scans;
+use crate::host::statements::Statements;
+use crate::host::storage::Storage;
+use crate::pg::lock::{self, Lock};
+use crate::pg::relation::{self, Privilege};
+use crate::pg::{self, Local, Oid, Relation, hooks, session, text_search, view};
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+/// Of state tables and of what is stored in them. A change makes every stream table recompute.
+const STATE_VERSION: u32 = 2;
+
+/// A definition, with its plan and all that the plan rests on.
+pub struct Compiled {
+    pub definition: Definition,
+    pub owner: Oid,
+    /// Without one, every refresh is a recompute.
+    pub plan: Result<Plan, Obstacle>,
+    /// Of the stream table's columns.
+    pub types: Vec<Rc<Type>>,
+    pub locator: Locator,
+    pub sources: Sources,
+    pub scans: Scans,
+    /// A source that may not be captured, since no one involved has TRIGGER on it.
+    pub uncapturable: Option<Oid>,
+    /// The owner itself has TRIGGER on every source, and so could fail their writers anyway.
+    pub owner_may_trigger: bool,
+    /// A policy that applies to the owner, and whose outcome is up to the session.
+    pub session_policy: Option<String>,
+    /// Every relation that is read.
+    pub relations: BTreeSet<Oid>,
+    /// Those, the stream table, and all else that its rows depend on.
+    pub objects: Dependencies,
+    /// How a change is reported of each user-defined type that the generated SQL may name.
+    type_keys: BTreeSet<Oid>,
+    /// The stream tables that it reads.
+    pub upstream: Vec<i64>,
+    pub build: Build,
+    pub is_parallel_safe: bool,
+    pub statements: Statements,
+    pub(super) storage: OnceCell<Storage>,
+}
+
+static CACHE: Local<BTreeMap<i64, Rc<Compiled>>> = Local::new(BTreeMap::new());
+
+fn cached(id: i64) -> Option<Rc<Compiled>> {
+    CACHE.with(|cache| {
+        match hooks::PLANS.take() {
+            Some(changed) if changed.is_empty() => {}
+            Some(changed) => cache.retain(|_, compiled| {
+                !changed
+                    .iter()
+                    .any(|relation| compiled.objects.contains_key(relation) || compiled.type_keys.contains(relation))
+            }),
+            None => cache.clear(),
+        }
+        let is_outdated = |plan: &Plan| plan.context.switches != crate::settings::switches();
+        cache.get(&id).filter(|compiled| !compiled.plan.as_ref().is_ok_and(is_outdated)).cloned()
+    })
+}
+
+/// Fails unless the table has the view's columns, as it does unless someone has altered it.
+pub fn check_columns(definition: &Definition) -> Vec<Rc<Type>> {
+    let [stored, wanted] = [definition.result, definition.view].map(|oid| {
+        Relation::open(oid, Lock::AccessShare).attributes().iter().map(|column| column.ty()).collect::<Vec<_>>()
+    });
+    if stored != wanted {
+        refuse_new_columns(definition);
+    }
+    stored
+}
+
+pub fn refuse_new_columns(definition: &Definition) -> ! {
+    Error::new(SqlState::WRONG_OBJECT_TYPE, format!("cannot change the columns of stream table {}", definition.name()))
+        .detail("It must have exactly the columns of its query.")
+        .hint("Give it a new query with pgtrickle.alter_stream_table().")
+        .raise()
+}
+
+impl Compiled {
+    /// On return, the stream table is locked in `lock`, and all that it reads against DDL.
+    pub fn get(id: i64, lock: Lock) -> Rc<Self> {
+        if let Some(known) = cached(id) {
+            lock::relation(known.definition.result, lock);
+            known.relations.iter().for_each(|relation| lock::relation(*relation, Lock::AccessShare));
+        }
+        Self::current(id, lock)
+    }
+
+    /// Like `get`, for a caller that has called it before in this transaction.
+    pub fn current(id: i64, lock: Lock) -> Rc<Self> {
+        cached(id).unwrap_or_else(|| {
+            lock::relation(Definition::get(id).result, lock);
+            let compiled = Rc::new(Self::uncached(id));
+            CACHE.with(|cache| cache.insert(id, compiled.clone()));
+            compiled
+        })
+    }
+
+    /// Whether nothing that it was made from is known to have changed.
+    pub fn is_valid(self: &Rc<Self>) -> bool {
+        cached(self.definition.id).is_some_and(|known| Rc::ptr_eq(&known, self))
+    }
+
+    /// Compiles it anew, and keeps nothing. The caller has locked the stream table.
+    pub fn uncached(id: i64) -> Self {
+        catalog::check_version().or_raise();
+        let definition = Definition::get(id);
+        let owner = Relation::open(definition.result, Lock::AccessShare).owner();
+        let compile = || settings::as_owner(&definition, owner, || Self::new(definition.clone(), owner));
+        blaming(&definition, || pg::with_scratch_memory(compile))
+    }
+
+    fn new(definition: Definition, owner: Oid) -> Self {
+        let text_search = definition.settings.get(text_search::SETTING).cloned().unwrap_or_default();
+        survey::survey(definition.view, owner, &text_search, |mut survey, query| {
+            // Refreshes read the log and state, which bypass rights, so have the server check them.
+            view::check_rights(definition.view);
+            let uncapturable = survey.sources.iter().find(|(_, source)| !source.may_capture).map(|((oid, _), _)| *oid);
+            if let Some(name) = uncapturable.map(relation::name) {
+                survey
+                    .obstacles
+                    .insert(Obstacle::Unseen(format!("{name}, on which the owner has no TRIGGER privilege")));
+                survey.sources.retain(|_, source| source.may_capture);
+            }
+            let plan = survey.obstacles.first().cloned().map_or_else(|| plan(&definition, query), Err);
+            Self::assemble(definition, owner, plan, survey, uncapturable)
+        })
+    }
+
+    fn assemble(
+        definition: Definition,
+        owner: Oid,
+        mut plan: Result<Plan, Obstacle>,
+        survey: Survey,
+        uncapturable: Option<Oid>,
+    ) -> Self {
+        let types = check_columns(&definition);
+        let key = result_key::key(&Relation::open(definition.result, Lock::AccessShare), plan.as_ref().ok());
+        let locator = key.clone().map_or_else(|| Locator::hash(0..types.len()), |key| Locator::best(&types, key));
+        if definition.mode == Mode::Full && plan.is_ok() {
+            plan = Err(Obstacle::NoRule("refresh mode FULL".into()));
+        }
+        let (sources, scans) = match &plan {
+            Ok(plan) => scans(plan),
+            Err(_) => {
+                (survey.sources.iter().map(|(id, source)| (*id, source.attributes.clone())).collect(), BTreeMap::new())
+            }
+        };
+        let is_unlogged = |oid: &Oid| Relation::open(*oid, Lock::AccessShare).is_unlogged();
+        let build = Build {
+            fingerprint: fingerprint(&survey.signature, plan.as_ref().ok()),
+            restless: survey.reads_clock
+                || survey.obstacles.iter().any(|obstacle| !matches!(obstacle, Obstacle::NoRule(_))),
+            unlogged: survey.relations.iter().chain([&definition.result]).any(is_unlogged),
+            window_strategy: plan.as_ref().map_or("[]".into(), |plan| plan.window_strategy().to_string()),
+            under_policy: survey.obstacles.iter().any(|obstacle| matches!(obstacle, Obstacle::Policy(_))),
+            key,
+        };
+        let mut objects: Dependencies =
+            survey.relations.iter().chain([&definition.result]).map(|oid| (*oid, 0)).collect();
+        objects.extend(survey.objects.iter().map(|(oid, definition)| (*oid, digest(&[definition]))));
+        Self {
+            owner,
+            plan,
+            types,
+            locator,
+            owner_may_trigger: sources.keys().all(|(oid, _)| relation::allows(*oid, owner, Privilege::Trigger)),
+            session_policy: survey.session_policy,
+            sources,
+            scans,
+            uncapturable,
+            type_keys: survey.objects.keys().copied().map(hooks::type_key).collect(),
+            objects,
+            upstream: survey.relations.iter().filter_map(|oid| Some(Definition::of_result(*oid)?.id)).collect(),
+            relations: survey.relations,
+            build,
+            is_parallel_safe: survey.is_parallel_safe,
+            statements: Statements::default(),
+            storage: OnceCell::new(),
+            definition,
+        }
+    }
+
+    pub fn as_owner<T>(&self, work: impl FnOnce() -> T) -> T {
+        settings::as_owner(&self.definition, self.owner, work)
+    }
+
+    /// Only after `storage::prepare`.
+    pub fn storage(&self) -> &Storage {
+        self.storage.get().expect("the storage has been prepared")
+    }
+
+    /// Why the stream table cannot be IMMEDIATE.
+    pub fn why_not_immediate(&self) -> Option<String> {
+        match &self.plan {
+            Ok(_) | Err(Obstacle::NoRule(_)) => self.build.restless.then(|| "it reads the clock".into()),
+            Err(_) => self.why_recomputed(),
+        }
+    }
+
+    /// Fails if DDL or a change of rights has made an IMMEDIATE table what creation would refuse.
+    pub fn check_fit(&self) -> crate::error::Result<()> {
+        let Some(why) = self.why_not_immediate().filter(|_| self.definition.is_immediate()) else { return Ok(()) };
+        let message = format!("stream table {} can no longer be IMMEDIATE: {why}", self.definition.name());
+        Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message).hint("Undo that, or use refresh mode AUTO."))
+    }
+
+    /// The construct that is computed afresh whenever its tables change.
+    pub fn part_without_rule(&self) -> Option<String> {
+        self.plan.as_ref().ok()?.stateful().find_map(|(description, _)| description.without_rule)
+    }
+
+    /// Why every refresh is a recompute.
+    pub fn why_recomputed(&self) -> Option<String> {
+        Some(match self.plan.as_ref().err()? {
+            _ if self.definition.mode == Mode::Full => "its refresh mode is FULL".into(),
+            Obstacle::Unseen(what) => format!("changes cannot be seen in {what}"),
+            Obstacle::Clock(what) => format!("it reads {what} other than as the bound of a filter"),
+            Obstacle::Policy(what) => format!("{what} applies to its owner"),
+            Obstacle::NoRule(what) => format!("there is no delta rule for {what}"),
+        })
+    }
+}
+
+fn plan(definition: &Definition, query: survey::Expanded) -> Result<Plan, Obstacle> {
+    let key_of = |table| Build::find(Definition::of_result(table)?.id)?.key;
+    // Every part is folded and printed here, even one that the query itself would never reach.
+    let lowered = pg::subtransaction(|| session::with_settings(settings::PRINTING, || lower::lower(query, key_of)));
+    let (tree, root, columns) = lowered.unwrap_or_else(|error| {
+        if !error.state.may_be_avoidable() {
+            error.raise();
+        }
+        warn_of_bug(&error, definition);
+        Err(Obstacle::NoRule(format!("a part of it that fails by itself ({error})")))
+    })?;
+    Plan::new(tree, (root, columns), &state_tables::prefix(definition.id), crate::settings::switches())
+        .map_err(Obstacle::NoRule)
+}
+
+fn scans(plan: &Plan) -> (Sources, Scans) {
+    let (mut sources, mut scans) = (Sources::new(), BTreeMap::new());
+    for id in plan.context.tree.reachable(plan.context.root) {
+        let Op::Scan(scan) = &plan.context.tree[id].op else { continue };
+        let numbers: BTreeMap<_, _> = Relation::open(scan.table.oid, Lock::AccessShare)
+            .attributes()
+            .into_iter()
+            .map(|column| (column.name, column.number))
+            .collect();
+        let fields: Vec<_> = scan
+            .fields
+            .iter()
+            .map(|(column, name)| Field { attribute: numbers[name], type_oid: column.ty.oid })
+            .collect();
+        let source = (scan.table.oid, !scan.table.only);
+        sources.entry(source).or_default().extend(fields.iter().map(|field| field.attribute));
+        scans.insert(id, (source, fields));
+    }
+    (sources, scans)
+}
+
+fn fingerprint(signature: &[u8], plan: Option<&Plan>) -> i64 {
+    let states = plan.iter().flat_map(|plan| plan.layouts().values()).map(|layout| {
+        let types: Vec<_> = layout.types().iter().map(|ty| ty.column_type()).collect();
+        let order = layout
+            .order
+            .iter()
+            .flat_map(|order| &order.keys)
+            .map(|key| (key.position, key.descending, key.nulls_first));
+        (types, layout.extras.len(), layout.locator.positions(), order.collect::<Vec<_>>(), &layout.result_key)
+    });
+    let layout = postcard::to_stdvec(&(STATE_VERSION, pg::MAJOR_VERSION, plan.is_some(), states.collect::<Vec<_>>()))
+        .expect("writing to memory succeeds");
+    digest(&[signature, &layout])
+}
+
+fn digest(parts: &[&[u8]]) -> i64 {
+    let (bytes, values) = (pg::builtins().bytes, Vec::from_iter(parts.iter().map(|part| (*part).into())));
+    pg::KeyHasher::new(parts.iter().map(|_| &*bytes)).hash(&values)
+}

@@ -1,0 +1,113 @@
+//! Makes and drops the tables that hold a plan's states.
+
+use super::protection::{create_guard, revoke_all};
+use crate::catalog;
+use crate::dvm::logical::tree::NodeId;
+use crate::dvm::operators::Probe;
+use crate::dvm::physical::Plan;
+use crate::dvm::state::{Churn, Extra, Layout, Locator};
+use crate::host::storage::{LONG_INDEX, MAIN_INDEX};
+use crate::names::{INTERNAL, direction, leading, list};
+use crate::pg::{self, Oid, extension, relation, spi};
+use std::collections::BTreeSet;
+
+/// The start of the names of a stream table's state tables.
+pub fn prefix(id: i64) -> String {
+    format!("state_{id}")
+}
+
+/// Each with its name.
+pub fn all(id: i64) -> impl Iterator<Item = (String, Oid)> {
+    let names = (1..).map(move |number| format!("{}_{number}", prefix(id)));
+    names.map_while(|name| extension::relation(&name).map(|oid| (name, oid)))
+}
+
+/// Whether the plan has the state tables and indexes that it needs, and no others.
+pub fn exist(id: i64, plan: Option<&Plan>) -> bool {
+    let mut layouts = plan.iter().flat_map(|plan| plan.layouts().values());
+    let has_index = |layout: &Layout, suffix| relation::find(INTERNAL, &format!("{}{suffix}", layout.table)).is_some();
+    all(id).count() == layouts.clone().count()
+        && layouts.all(|layout| indexes(layout).into_iter().all(|(suffix, _)| has_index(layout, suffix)))
+}
+
+/// State tables belong to the extension, so that they are not dumped.
+pub fn create(plan: &Plan) {
+    let probes = plan.probes();
+    for (id, layout) in plan.layouts() {
+        let table = format!("{INTERNAL}.{}", layout.table);
+        let keys = indexes(layout)
+            .into_iter()
+            .map(|(suffix, rest)| format!("CREATE INDEX {}{suffix} ON {table} {rest}", layout.table));
+        let probed =
+            probed_indexes(*id, layout, &probes).into_iter().map(|rest| format!("CREATE INDEX ON {table} {rest}"));
+        let commands = table_commands(&table, layout).into_iter().chain(keys).chain(probed);
+        catalog::maintain(|| commands.for_each(|command| spi::execute(&command)));
+        let oid = relation::find(INTERNAL, &layout.table).expect("the table was just made");
+        revoke_all(oid);
+        create_guard(oid, "protect", "protect");
+        catalog::maintain(|| spi::execute(&format!("ALTER EXTENSION pg_trickle ADD TABLE {table}")));
+    }
+}
+
+/// The layout's columns are `v0`, `v1` and so on.
+fn table_commands(table: &str, layout: &Layout) -> Vec<String> {
+    let names = (0..layout.columns.len()).map(|position| format!("v{position}"));
+    let attributes: Vec<_> =
+        names.chain(layout.extras.iter().map(|(extra, _)| extra.name().into())).zip(layout.types()).collect();
+    let columns = list(attributes.iter().map(|(name, ty)| format!("{name} {}{}", ty.sql, ty.collate)));
+    // Where all rows of a page change at once, room for them keeps the updates out of the indexes.
+    let fill = if matches!(layout.churn, Churn::Groups | Churn::Followers) { 45 } else { 90 };
+    let commands = [
+        format!("CREATE TABLE {table} ({columns}) USING heap WITH (fillfactor = {fill})"),
+        format!("ALTER TABLE {table} REPLICA IDENTITY FULL"),
+    ];
+    // ANALYZE runs as the table's owner, and can call functions of a user's range type.
+    let unsampled = attributes.iter().filter(|(name, ty)| name == Extra::Encoded.name() || pg::may_run_user_code(ty));
+    commands
+        .into_iter()
+        .chain(unsampled.map(|(name, _)| format!("ALTER TABLE {table} ALTER {name} SET STATISTICS 0")))
+        .collect()
+}
+
+/// The suffix and the definition of each index that a state is maintained through.
+fn indexes(layout: &Layout) -> Vec<(&'static str, String)> {
+    match (&layout.order, &layout.locator) {
+        (Some(order), _) => {
+            let keys = order
+                .keys
+                .iter()
+                .map(|key| format!("v{} {}", key.position, direction(key.descending, key.nulls_first)));
+            let main = format!("(hash, {}tie)", leading(keys));
+            match order.has_long_rows {
+                true => vec![(MAIN_INDEX, main + " WHERE NOT long"), (LONG_INDEX, "(hash, tie) WHERE long".into())],
+                false => vec![(MAIN_INDEX, main)],
+            }
+        }
+        (None, Locator::Hash(_)) => vec![(MAIN_INDEX, "(hash)".into())],
+        (None, Locator::Columns(key)) if key.is_empty() => Vec::new(),
+        (None, Locator::Columns(key)) => {
+            vec![(MAIN_INDEX, format!("({})", list(key.iter().map(|position| format!("v{position}")))))]
+        }
+    }
+}
+
+/// The definitions of the indexes through which other operators read a state.
+fn probed_indexes(id: NodeId, layout: &Layout, probes: &BTreeSet<Probe>) -> BTreeSet<String> {
+    let of_state = probes.iter().filter(|(holder, _)| *holder == id);
+    let columns =
+        of_state.filter_map(|(_, columns)| columns.iter().find(|column| column.ty.fits_btree() || column.ty.hashable));
+    let leads_key = |position| matches!(&layout.locator, Locator::Columns(key) if key.first() == Some(&position));
+    let unserved =
+        columns.map(|column| (column, layout.position(column))).filter(|(_, position)| !leads_key(*position));
+    unserved
+        .map(|(column, n)| format!("USING {} (v{n})", if column.ty.fits_btree() { "btree" } else { "hash" }))
+        .collect()
+}
+
+pub fn drop_all(id: i64) {
+    for table in all(id).map(|(_, oid)| relation::name(oid)).collect::<Vec<_>>() {
+        catalog::maintain(|| {
+            spi::execute(&format!("ALTER EXTENSION pg_trickle DROP TABLE {table}; DROP TABLE {table}"))
+        });
+    }
+}

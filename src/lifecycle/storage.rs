@@ -1,0 +1,151 @@
+//! Makes what a plan needs in the database: state tables, indexes, triggers and catalog rows.
+//!
+//! All of it is checked whenever a definition is compiled. So the same code creates a stream table,
+//! follows DDL, repairs what has been dropped, and rebuilds after a restore or an upgrade.
+
+use super::compile::Compiled;
+use super::protection::{create_guard, revoke_all};
+use super::{result_index, state_tables};
+use crate::capture::triggers::GUARD;
+use crate::capture::{self, triggers};
+use crate::catalog::{self, Build, Definition, Frontier, Mode, dump};
+use crate::dvm::physical::Plan;
+use crate::error::{Error, SqlState};
+use crate::host::direct::DirectWriter;
+use crate::host::storage::Storage;
+use crate::pg::lock::Lock;
+use crate::pg::{Relation, Snapshot, extension, relation, transaction};
+
+fn has_state(compiled: &Compiled) -> bool {
+    state_tables::exist(compiled.definition.id, compiled.plan.as_ref().ok())
+}
+
+fn has_guard(definition: &Definition) -> bool {
+    let triggers = Relation::open(definition.result, Lock::AccessShare).triggers();
+    triggers.iter().any(|trigger| trigger.name == GUARD && trigger.always)
+}
+
+/// Whether `prepare` would find nothing that bears on the rows, or on a dump.
+pub fn is_prepared(compiled: &Compiled) -> bool {
+    let (definition, id) = (&compiled.definition, compiled.definition.id);
+    Build::find(id).as_ref() == Some(&compiled.build)
+        && catalog::dependencies(id) == compiled.objects
+        && has_state(compiled)
+        && triggers::is_attached(id, &compiled.sources)
+        && has_guard(definition)
+        && dump::is_current(definition)
+}
+
+/// The caller holds the stream table's lock. Returns whether its key has changed, on which the
+/// plans of its readers rest.
+pub fn prepare(compiled: &Compiled) -> bool {
+    if compiled.storage.get().is_some() {
+        return false;
+    }
+    let (definition, id) = (&compiled.definition, compiled.definition.id);
+    let (built, dependencies) = (Build::find(id), catalog::dependencies(id));
+    check_no_new_session_policy(compiled, built.as_ref());
+    let is_redefined = |(object, version)| dependencies.get(object).is_some_and(|known| known != version);
+    match &built {
+        None => rebuild(compiled, "it was restored from a dump"),
+        Some(built) if built.fingerprint != compiled.build.fingerprint || compiled.objects.iter().any(is_redefined) => {
+            rebuild(compiled, "its query, or something that the query uses, has changed")
+        }
+        Some(_) if !has_state(compiled) => rebuild(compiled, "a part of its state was dropped"),
+        Some(built) if built.restless && !compiled.build.restless => {
+            Frontier::require_recompute(id, "changes to what it reads could not be seen until now")
+        }
+        Some(built) if built.unlogged && Frontier::has_crashed(id) => Frontier::require_recompute(id, EMPTIED),
+        Some(_) => {}
+    }
+    if built.as_ref() != Some(&compiled.build) {
+        compiled.build.store(id);
+        capture::note_catalog_change();
+    }
+    if dependencies != compiled.objects {
+        catalog::set_dependencies(id, &compiled.objects);
+        // Other backends have plans that take the old ones for stored.
+        relation::invalidate(definition.result);
+    }
+    prepare_triggers(compiled);
+    let looked_up_by = compiled.plan.as_ref().ok().and_then(Plan::result_key);
+    let storage = Storage {
+        result: definition.result,
+        types: compiled.types.clone(),
+        locator: compiled.locator.clone(),
+        result_index: result_index::find_or_create(compiled),
+        has_unique_index: Relation::open(definition.result, Lock::AccessShare)
+            .indexes()
+            .iter()
+            .any(|index| index.constrains),
+        is_found_by_key: looked_up_by
+            .zip(compiled.build.key.as_ref())
+            .is_some_and(|(known, key)| known.len() == key.len()),
+        states: state_tables::all(id).collect(),
+    };
+    compiled.storage.get_or_init(|| storage);
+    let has_new_key = built.and_then(|built| built.key) != compiled.build.key;
+    if has_new_key {
+        relation::invalidate(definition.result);
+        transaction::next_command();
+    }
+    has_new_key
+}
+
+/// Why a stream table over unlogged tables is recomputed.
+pub const EMPTIED: &str = "an unlogged table may have been emptied";
+
+/// A refresh would keep the rows that one session may see, or none. Only an owner who creates or
+/// alters the stream table under such a policy can mean that.
+fn check_no_new_session_policy(compiled: &Compiled, built: Option<&Build>) {
+    if let Some(policy) = compiled.session_policy.as_ref().filter(|_| built.is_some_and(|built| !built.under_policy)) {
+        let message = format!("cannot refresh {}: {policy} now applies to its owner", compiled.definition.name());
+        Error::new(SqlState::WRONG_STATE, message)
+            .detail("The policy can depend on the session, and a refresh belongs to none.")
+            .hint("Exempt the owner from the policy. To refresh under it all the same, change the refresh mode.")
+            .raise();
+    }
+}
+
+fn rebuild(compiled: &Compiled, reason: &str) {
+    let definition = &compiled.definition;
+    state_tables::drop_all(definition.id);
+    compiled.plan.iter().for_each(state_tables::create);
+    revoke_all(definition.view);
+    extension::tie(definition.view, definition.result);
+    relation::invalidate(definition.result);
+    Frontier::require_recompute(definition.id, reason);
+}
+
+fn prepare_triggers(compiled: &Compiled) {
+    let (definition, id) = (&compiled.definition, compiled.definition.id);
+    if let Some(reason) = triggers::attach(id, &compiled.sources) {
+        Frontier::require_recompute(id, &reason);
+    }
+    if definition.mode == Mode::Immediate {
+        triggers::announce_writes(id);
+    }
+    if !has_guard(definition) {
+        create_guard(definition.result, GUARD, "guard");
+        Frontier::require_recompute(id, "the trigger that guards it was disabled or dropped");
+    }
+    dump::write(definition);
+}
+
+/// Removes all that was made for a stream table, other than the table and its view.
+pub fn remove(definition: &Definition) {
+    Definition::lock(definition.id);
+    triggers::attach(definition.id, &Default::default());
+    capture::cleanup::discard(definition.view);
+    state_tables::drop_all(definition.id);
+    catalog::forget(definition.id);
+    capture::note_catalog_change();
+}
+
+/// Deletes every row of the stream table. Users' triggers do not fire.
+pub fn empty(definition: &Definition, lock: Lock) {
+    let (table, snapshot) = (Relation::open(definition.result, lock), Snapshot::latest());
+    let mut writer = DirectWriter::new(&table, &snapshot);
+    table.scan(&snapshot, |tuple| writer.write(Some((tuple.address(), &tuple.row())), None));
+    snapshot.advance();
+}

@@ -1,0 +1,54 @@
+//! Refreshes by hand, and for the scheduler.
+
+use super::immediate;
+use super::order::with_upstream;
+use super::request::Cause;
+use super::tidy::{has_scheduler, tidy};
+use super::together::together;
+use crate::capture;
+use crate::catalog::{Build, Definition};
+use crate::host::pending::backlog;
+use crate::lifecycle::compile::Compiled;
+use crate::lifecycle::restore;
+use crate::pg::lock::Lock;
+use crate::pg::{Snapshot, transaction};
+use std::time::Duration;
+
+/// Refreshes a stream table and all that it reads. `then` runs under the same snapshot.
+pub fn by_hand<T>(id: i64, then: impl FnOnce(&Compiled, &Snapshot) -> T) -> T {
+    transaction::require_writable("a refresh of a stream table");
+    let stale = immediate::stale();
+    let mut ids = with_upstream([id], Lock::RowExclusive, |_| true);
+    // Locking an IMMEDIATE table that is up to date would hold up its writers for nothing.
+    let is_current = |definition: &Definition| {
+        definition.is_immediate() && !stale.contains(&definition.id) && !backlog(definition).is_due
+    };
+    ids.retain(|other| *other == id || !is_current(&Compiled::current(*other, Lock::RowExclusive).definition));
+    let result = together(&ids, Cause::Hand, Duration::ZERO, |all, snapshot| then(&all[all.len() - 1], snapshot));
+    if !has_scheduler() {
+        ids.into_iter().for_each(tidy);
+    }
+    capture::note_refresh();
+    result
+}
+
+/// How a scheduled refresh has ended, unless it has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheduled {
+    Done,
+    /// A restore has not yet made the triggers. Nothing was done.
+    Restoring,
+}
+
+/// Refreshes the stream tables, which come after those that they read, under one snapshot. With
+/// nothing pending, it uses no transaction id and writes nothing.
+pub fn scheduled(ids: &[i64], queue_wait: Duration) -> Scheduled {
+    if ids.iter().any(|&id| Build::find(id).is_none() && !restore::is_complete(&Definition::get(id))) {
+        return Scheduled::Restoring;
+    }
+    ids.iter().for_each(|id| drop(Compiled::get(*id, Lock::RowExclusive)));
+    together(ids, Cause::Schedule, queue_wait, |_, _| ());
+    // The commit would do this too, but its errors would no longer tell whose they are.
+    immediate::apply();
+    Scheduled::Done
+}
