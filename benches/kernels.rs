@@ -11,7 +11,7 @@ use pg_trickle::dvm::evaluate::RangeTest;
 use pg_trickle::dvm::evaluate::{Comparator, Evaluate, Evaluator, Evenness, Hasher, InRange};
 use pg_trickle::dvm::expr::Expr;
 use pg_trickle::dvm::kernel::{Arithmetic, Kernel, Number, Page};
-use pg_trickle::dvm::logical::aggregate::{Aggregate, Call, Fold};
+use pg_trickle::dvm::logical::aggregate::{Aggregate, AggregateCall, Fold};
 use pg_trickle::dvm::operators::grouping::Grouping;
 use pg_trickle::dvm::operators::vectorized_agg::VectorizedAggregateOperator;
 use pg_trickle::dvm::types::{Column, Family, Type};
@@ -191,7 +191,7 @@ fn aggregates(criterion: &mut Criterion) {
         let changes = Changes::new(keys);
         let call = |(function, argument): (Function, usize)| {
             let column = changes.columns[argument].clone();
-            Call::folded(
+            AggregateCall::folded(
                 column.clone(),
                 Fold { function, name: String::new(), argument: Some(column), distinct: false },
             )

@@ -16,6 +16,9 @@ ALTER TABLE pgtrickle_internal.builds
 -- 0.1.0 noted only that some input was not captured.
 UPDATE pgtrickle_internal.builds SET under_policy = restless;
 
+ALTER TABLE pgtrickle_internal.builds RENAME restless TO is_always_due;
+ALTER TABLE pgtrickle_internal.readers RENAME witness TO trigger_version;
+
 ALTER TABLE pgtrickle_internal.dependencies
     ADD version bigint NOT NULL DEFAULT 0; -- a hash of what matters of the object's definition
 

@@ -90,6 +90,7 @@ pub struct Blame {
     pub is_for_owner: bool,
 }
 
+/// An error, a warning or a notice.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -102,6 +103,7 @@ pub struct Error {
     pub particulars: Box<Particulars>,
 }
 
+/// Its error is ours, unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
@@ -163,6 +165,7 @@ impl Error {
     }
 }
 
+/// Turns a failed `Result` into an error of the server's.
 pub trait OrRaise<T> {
     fn or_raise(self) -> T;
 }

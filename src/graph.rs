@@ -11,7 +11,7 @@ use crate::schedule::{Cron, Schedule};
 
 /// What the scheduler knows of a stream table.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Table {
+pub struct GraphTable {
     pub id: i64,
     /// The relation that holds its rows.
     pub result: u32,
@@ -22,7 +22,7 @@ pub struct Table {
     /// Without this it is in no diamond, and is to its readers a source like any other.
     pub atomic: bool,
     /// It has an input that is not captured, and so is never known to be current.
-    pub restless: bool,
+    pub is_always_due: bool,
 }
 
 /// The tightest of several schedules. The empty one never calls for a refresh.
@@ -61,13 +61,13 @@ pub struct Unit {
     /// Upstream first.
     pub members: Vec<i64>,
     pub cadence: Cadence,
-    pub restless: bool,
+    pub is_always_due: bool,
     /// The earlier units that it reads, by position.
     pub upstream: Vec<usize>,
 }
 
 /// The units, upstream first. Tables that are refreshed only by hand are in none.
-pub fn units(tables: &[Table], default: &Schedule) -> Vec<Unit> {
+pub fn units(tables: &[GraphTable], default: &Schedule) -> Vec<Unit> {
     let graph = Graph::new(tables);
     let cadences = graph.cadences(default);
     let mut groups = graph.diamonds();
@@ -85,12 +85,12 @@ pub fn units(tables: &[Table], default: &Schedule) -> Vec<Unit> {
             None => shared.filter(|_| fed_by_group).unwrap_or(units.len()),
         };
         if position == units.len() {
-            units.push(Unit { members: vec![], cadence: Cadence::default(), restless: false, upstream: vec![] });
+            units.push(Unit { members: vec![], cadence: Cadence::default(), is_always_due: false, upstream: vec![] });
         }
         unit_of[node] = Some(position);
         let unit = &mut units[position];
         unit.members.push(table.id);
-        unit.restless |= table.restless;
+        unit.is_always_due |= table.is_always_due;
         unit.cadence.tighten(&cadences[node]);
         unit.upstream.extend(graph.upstream(node).filter_map(|input| unit_of[input]).filter(|&other| other < position));
     }
@@ -104,13 +104,13 @@ pub fn units(tables: &[Table], default: &Schedule) -> Vec<Unit> {
 /// A node is a position in `tables`, or beyond them, a relation that is not a stream table.
 struct Graph<'a> {
     /// Upstream first.
-    tables: Vec<&'a Table>,
+    tables: Vec<&'a GraphTable>,
     /// For each stream table. An edge that would close a cycle is left out.
     inputs: Vec<Vec<usize>>,
 }
 
 impl<'a> Graph<'a> {
-    fn new(unordered: &'a [Table]) -> Self {
+    fn new(unordered: &'a [GraphTable]) -> Self {
         let tables = upstream_first(unordered);
         let mut nodes: HashMap<u32, usize> = tables.iter().zip(0..).map(|(table, node)| (table.result, node)).collect();
         let mut fresh = tables.len()..;
@@ -132,14 +132,14 @@ impl<'a> Graph<'a> {
         // Until a table's turn comes, its place holds what its readers need.
         let mut cadences = vec![Cadence::default(); self.tables.len()];
         for (node, table) in self.tables.iter().enumerate().rev() {
-            let own = match &table.schedule {
+            let cadence = match &table.schedule {
                 Some(Schedule::Calculated) if cadences[node].is_empty() => Cadence::of(default),
                 Some(Schedule::Calculated) => cadences[node].clone(),
                 Some(schedule) => Cadence::of(schedule),
                 None => Cadence::default(),
             };
-            self.upstream(node).for_each(|input| cadences[input].tighten(&own));
-            cadences[node] = own;
+            self.upstream(node).for_each(|input| cadences[input].tighten(&cadence));
+            cadences[node] = cadence;
         }
         cadences
     }
@@ -189,7 +189,7 @@ impl<'a> Graph<'a> {
 }
 
 /// Creation refuses cycles, but replacing a view can make one. It is cut at its lowest id.
-fn upstream_first(tables: &[Table]) -> Vec<&Table> {
+fn upstream_first(tables: &[GraphTable]) -> Vec<&GraphTable> {
     let mut readers: HashMap<u32, Vec<i64>> = tables.iter().map(|table| (table.result, Vec::new())).collect();
     let mut blocked = BTreeMap::new();
     let mut free = Vec::new();

@@ -1,16 +1,16 @@
 //! The `pg_trickle.*` settings.
 
 use crate::dvm::operators::Switches;
-use crate::pg::setting::{self, Number, ScheduleText, SetBy, Switch, Unit};
+use crate::pg::setting::{self, NumberSetting, ScheduleText, SetBy, SettingUnit, Switch};
 use crate::pg::{Local, hooks};
 
 pub static ENABLED: Switch = Switch::new(true);
 pub static DEFAULT_SCHEDULE: ScheduleText = ScheduleText::new(c"1s");
-pub static MAX_WORKERS: Number = Number::new(4);
-pub static MAX_LOG_MEGABYTES: Number = Number::new(10 * 1024);
-pub static HISTORY_RETENTION_SECONDS: Number = Number::new(24 * 60 * 60);
+pub static MAX_WORKERS: NumberSetting = NumberSetting::new(4);
+pub static MAX_LOG_MEGABYTES: NumberSetting = NumberSetting::new(10 * 1024);
+pub static HISTORY_RETENTION_SECONDS: NumberSetting = NumberSetting::new(24 * 60 * 60);
 pub static PARALLEL_DELTA_FAN_OUT: Switch = Switch::new(false);
-pub static PARALLEL_FAN_OUT_MAX: Number = Number::new(4);
+pub static PARALLEL_FAN_OUT_MAX: NumberSetting = NumberSetting::new(4);
 static VECTORIZED_AGGREGATES: Switch = Switch::new(true);
 static INCREMENTAL_WINDOWS: Switch = Switch::new(true);
 static COST_BASED_PLANNING: Switch = Switch::new(true);
@@ -29,19 +29,19 @@ pub fn define() {
     MAX_WORKERS.define(
         c"pg_trickle.max_workers",
         Reload,
-        (1, 64, Unit::None),
+        (1, 64, SettingUnit::None),
         c"The most refresh workers in a database.",
     );
     MAX_LOG_MEGABYTES.define(
         c"pg_trickle.max_log_size",
         Reload,
-        (1, i32::MAX, Unit::Megabytes),
+        (1, i32::MAX, SettingUnit::Megabytes),
         c"How far a stream table may fall behind a source before it is recomputed instead.",
     );
     HISTORY_RETENTION_SECONDS.define(
         c"pg_trickle.history_retention",
         Reload,
-        (0, i32::MAX, Unit::Seconds),
+        (0, i32::MAX, SettingUnit::Seconds),
         c"How long the history of refreshes is kept.",
     );
     VECTORIZED_AGGREGATES.define(c"pg_trickle.vectorized_aggregates", User, c"Aggregates changes in columnar pages.");
@@ -59,7 +59,7 @@ pub fn define() {
     PARALLEL_FAN_OUT_MAX.define(
         c"pg_trickle.parallel_fan_out_max",
         User,
-        (0, 64, Unit::None),
+        (0, 64, SettingUnit::None),
         c"The most parallel workers for one refresh.",
     );
     setting::reserve(c"pg_trickle");

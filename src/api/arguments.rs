@@ -9,7 +9,7 @@ use std::time::Duration;
 
 /// `None` leaves a value as it is.
 #[derive(Default)]
-pub struct Options {
+pub struct Arguments {
     pub schedule: Option<String>,
     pub mode: Option<String>,
     pub status: Option<String>,
@@ -45,7 +45,7 @@ fn schedule(given: &str) -> String {
         .unwrap_or_else(|| error.raise())
 }
 
-impl Options {
+impl Arguments {
     pub fn apply(&self, definition: &mut Definition) {
         if let Some(given) = &self.mode {
             definition.mode = choice("refresh_mode", given, &Mode::NAMES);

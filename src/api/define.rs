@@ -1,6 +1,6 @@
 //! Creates and alters stream tables.
 
-use super::arguments::Options;
+use super::arguments::Arguments;
 use super::{owned, require_owner};
 use crate::capture;
 use crate::catalog::{self, Build, Definition, Frontier, Mode};
@@ -21,6 +21,7 @@ use std::rc::Rc;
 
 type Columns = Vec<(String, Rc<Type>)>;
 
+/// What creation does if the stream table is there already.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IfExists {
     Fail,
@@ -33,7 +34,7 @@ pub fn create(call: &Call, if_exists: IfExists) -> Output {
     catalog::check_version().or_raise();
     let (name, sql, initialize) =
         (call.required_text(0, "name"), call.required_text(1, "query"), call.boolean(4).unwrap_or(true));
-    let options = Options {
+    let options = Arguments {
         schedule: call.text(2).or(Some("manual".into())),
         mode: call.text(3),
         status: None,
@@ -61,7 +62,7 @@ pub fn create(call: &Call, if_exists: IfExists) -> Output {
     Output::Nothing
 }
 
-fn create_new((schema, table): (&str, &str), sql: String, options: &Options, initialize: bool) {
+fn create_new((schema, table): (&str, &str), sql: String, options: &Arguments, initialize: bool) {
     let mut definition = Definition {
         id: 0,
         result: 0,
@@ -210,14 +211,18 @@ fn settle(definition: &Definition, fill: bool) {
 
 pub fn alter(call: &Call) -> Output {
     transaction::require_writable("alter_stream_table()");
-    let options =
-        Options { schedule: call.text(2), mode: call.text(3), status: call.text(4), diamond_consistency: call.text(5) };
+    let options = Arguments {
+        schedule: call.text(2),
+        mode: call.text(3),
+        status: call.text(4),
+        diamond_consistency: call.text(5),
+    };
     change(owned(call), call.text(1), &options, true);
     Output::Nothing
 }
 
 /// Takes no lock if nothing changes, as in most runs of a deployment.
-fn change(found: Definition, sql: Option<String>, options: &Options, fill: bool) {
+fn change(found: Definition, sql: Option<String>, options: &Arguments, fill: bool) {
     catalog::check_version().or_raise();
     let new_query = sql.as_ref().filter(|sql| !has_query(&found, sql));
     let (mut definition, was_immediate) = (found.clone(), found.is_immediate());
@@ -229,9 +234,9 @@ fn change(found: Definition, sql: Option<String>, options: &Options, fill: bool)
     // Writers must learn at once whether it is theirs to maintain, and how.
     let concerns_writers = definition.is_immediate() != was_immediate || was_immediate && new_query.is_some();
     let readers = if concerns_writers { catalog::Reader::of(found.id, &Snapshot::latest()) } else { Vec::new() };
-    let own = (found.result, if new_query.is_some() { Lock::AccessExclusive } else { Lock::RowExclusive });
+    let own_lock = (found.result, if new_query.is_some() { Lock::AccessExclusive } else { Lock::RowExclusive });
     lock::relations(
-        &readers.iter().map(|reader| (reader.relation, Lock::ShareRowExclusive)).chain([own]).collect::<Vec<_>>(),
+        &readers.iter().map(|reader| (reader.relation, Lock::ShareRowExclusive)).chain([own_lock]).collect::<Vec<_>>(),
     );
     readers.iter().for_each(|reader| relation::invalidate(reader.relation));
     Definition::lock(found.id);

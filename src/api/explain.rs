@@ -41,7 +41,7 @@ pub fn tree(call: &Call) -> Output {
         lines.extend(operator["reason"].as_str().map(|reason| format!("{indent}     {reason}")));
         let inputs = operator["inputs"].as_array().into_iter().flatten().rev();
         waiting.extend(
-            inputs.filter_map(|id| operators.iter().find(|own| own["id"] == *id)).map(|input| (input, depth + 1)),
+            inputs.filter_map(|id| operators.iter().find(|known| known["id"] == *id)).map(|input| (input, depth + 1)),
         );
     }
     lines.extend([

@@ -78,15 +78,15 @@ fn state(out: &mut Exposition, tables: &[StreamTable]) {
             value(table).into_iter().for_each(|value| out.sample(&[label(table)], value));
         }
     };
-    each("gauge", "staleness_seconds", "The age of the oldest pending change.", |own| {
-        Some(own.staleness?.as_secs_f64())
+    each("gauge", "staleness_seconds", "The age of the oldest pending change.", |table| {
+        Some(table.staleness?.as_secs_f64())
     });
-    each("gauge", "schedule_seconds", "The greatest staleness wanted.", |own| Some(own.wanted?.as_secs_f64()));
-    each("gauge", "consecutive_errors", "Failures since the last success.", |own| {
-        Some(own.failures.consecutive as f64)
+    each("gauge", "schedule_seconds", "The greatest staleness wanted.", |table| Some(table.wanted?.as_secs_f64()));
+    each("gauge", "consecutive_errors", "Failures since the last success.", |table| {
+        Some(table.failures.consecutive as f64)
     });
-    each("counter", "refresh_failures_total", "Scheduled refreshes that failed.", |own| {
-        Some(own.failures.total as f64)
+    each("counter", "refresh_failures_total", "Scheduled refreshes that failed.", |table| {
+        Some(table.failures.total as f64)
     });
 }
 

@@ -24,8 +24,9 @@ impl Backlogs {
         // Noted first, so that a cycle ends here.
         self.0.insert(definition.id, backlog.clone());
         let sources: BTreeSet<_> =
-            Reader::of(definition.id, &Snapshot::latest()).iter().map(|own| own.source.0).collect();
-        let upstream = sources.into_iter().filter_map(Definition::of_result).filter_map(|own| self.of(&own).since);
+            Reader::of(definition.id, &Snapshot::latest()).iter().map(|reader| reader.source.0).collect();
+        let upstream =
+            sources.into_iter().filter_map(Definition::of_result).filter_map(|upstream| self.of(&upstream).since);
         backlog.since = upstream.chain(backlog.since).min();
         self.0.insert(definition.id, backlog.clone());
         backlog
@@ -38,6 +39,7 @@ pub fn staleness(backlog: &Backlog) -> Option<Duration> {
     backlog.data_timestamp.map(|_| Duration::from_micros(age))
 }
 
+/// A stream table, with how it is doing.
 pub struct StreamTable {
     pub definition: Definition,
     pub name: String,
@@ -49,7 +51,7 @@ pub struct StreamTable {
 }
 
 /// A partitioned table or a parent counts with all that is read through it.
-pub struct Source {
+pub struct ObservedSource {
     pub name: String,
     /// For the reader that is furthest behind.
     pub pending: u64,
@@ -59,7 +61,7 @@ pub struct Source {
 /// The stream tables that the current role may see, and their sources.
 pub struct Observed {
     pub tables: Vec<StreamTable>,
-    pub sources: BTreeMap<Oid, Source>,
+    pub sources: BTreeMap<Oid, ObservedSource>,
 }
 
 impl Observed {
@@ -95,7 +97,7 @@ impl Observed {
         let log = Log::open();
         let sources = sources.into_iter().map(|(oid, (pending, relations))| {
             let log_bytes = relations.iter().map(|&relation| log.size(relation, &snapshot)).sum();
-            (oid, Source { name: relation::name(oid), pending, log_bytes })
+            (oid, ObservedSource { name: relation::name(oid), pending, log_bytes })
         });
         Self { tables, sources: sources.collect() }
     }

@@ -41,7 +41,7 @@ impl ColumnBuilder {
             (Values::Narrow(words), Value::Word(word)) => words.push(*word as i32),
             (Values::Wide(words), Value::Word(word)) => words.push(*word),
             (Values::Decimal(words, scale), Value::Bytes(bytes)) => match numeric::to_scaled(bytes) {
-                Some((word, own)) if *scale.get_or_insert(own) == own => words.push(word),
+                Some((word, its_scale)) if *scale.get_or_insert(its_scale) == its_scale => words.push(word),
                 _ => return self.spell_out(row, value),
             },
             (Values::Binary { offsets, bytes }, Value::Bytes(new)) => {
@@ -107,6 +107,7 @@ impl ColumnBuilder {
     }
 }
 
+/// Gathers weighted rows into a batch.
 #[derive(Clone)]
 pub struct BatchBuilder {
     columns: Vec<ColumnBuilder>,

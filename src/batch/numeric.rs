@@ -13,6 +13,7 @@ const BASE: u16 = 10_000;
 /// The most decimal places that a `Vector::Decimal` has.
 pub const MAX_SCALE: u8 = 18;
 
+/// The values of `numeric` that are not numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Special {
     NaN = 0xC000,

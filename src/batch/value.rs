@@ -14,6 +14,7 @@ pub enum Kind {
     Bytes,
 }
 
+/// A value of any type: NULL, a machine word, or bytes in the server's own form.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Value<'a> {
     Null,
@@ -23,6 +24,7 @@ pub enum Value<'a> {
     Bytes(Cow<'a, [u8]>),
 }
 
+/// A row that owns its values.
 pub type Row = Vec<Value<'static>>;
 
 /// A row that is only passed on. Unless it is wide, it needs no allocation.

@@ -10,6 +10,7 @@ use crate::pg::Oid;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+/// The changes of one relation that have yet to be logged.
 #[derive(Clone)]
 pub struct Buffer {
     pub captured: Rc<Captured>,
@@ -29,7 +30,7 @@ impl Buffer {
 
     /// Keeps the rows from before the subtransaction began. Returns whether there are any.
     fn keep_before(&mut self, subtransaction: u32) -> bool {
-        if let Some(position) = self.runs.iter().position(|(own, _)| *own >= subtransaction) {
+        if let Some(position) = self.runs.iter().position(|(id, _)| *id >= subtransaction) {
             self.builder.truncate(self.runs[position].1);
             self.runs.truncate(position);
         }
@@ -37,6 +38,7 @@ impl Buffer {
     }
 }
 
+/// All of a transaction's buffers.
 #[derive(Default)]
 pub struct Buffers {
     open: BTreeMap<Oid, Buffer>,

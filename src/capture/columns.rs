@@ -9,6 +9,7 @@ use crate::pg::{Local, Oid, Relation, Snapshot, hooks};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+/// What is captured of one relation, and for whom.
 pub struct Captured {
     pub relation: Oid,
     pub fields: Vec<Field>,
@@ -45,7 +46,8 @@ impl Captured {
         let readers = catalog::exists()
             .then(|| Reader::of_relation(relation, &Snapshot::latest()))
             .filter(|all| !all.is_empty())?;
-        let wanted: BTreeSet<_> = readers.iter().flat_map(|reader| &reader.attributes).map(|[_, own]| *own).collect();
+        let wanted: BTreeSet<_> =
+            readers.iter().flat_map(|reader| &reader.attributes).map(|[_, number]| *number).collect();
         let table = Relation::try_open(relation, Lock::AccessShare)?;
         let attributes =
             table.attributes().into_iter().enumerate().filter(|(_, attribute)| wanted.contains(&attribute.number));
@@ -57,12 +59,14 @@ impl Captured {
             fields: attributes
                 .iter()
                 .zip(&types)
-                .map(|(own, ty)| Field { attribute: own.number, type_oid: ty.oid })
+                .map(|(attribute, ty)| Field { attribute: attribute.number, type_oid: ty.oid })
                 .collect(),
             kinds: types.iter().map(|ty| ty.kind()).collect(),
             reader: table.reader(attributes.iter().map(|attribute| attribute.number)),
             positions,
-            immediate: ids.filter(|id| Definition::find(*id).is_some_and(|own| own.is_immediate())).collect(),
+            immediate: ids
+                .filter(|id| Definition::find(*id).is_some_and(|definition| definition.is_immediate()))
+                .collect(),
         })
     }
 }

@@ -1,11 +1,11 @@
 //! The change log: one table for all sources, with a row for each batch.
 
 use crate::batch::Value;
-use crate::catalog::{Position, Table, oid_value};
+use crate::catalog::{CatalogTable, Position, oid_value};
 use crate::pg::lock::Lock;
 use crate::pg::{self, IndexScan, Oid, Relation, Snapshot, Test, Timestamp, Tuple, Writer, text, transaction};
 
-pub(super) const CHANGES: Table = Table("changes", "changes_pkey");
+pub(super) const CHANGES: CatalogTable = CatalogTable("changes", "changes_pkey");
 
 /// A row of the log.
 #[derive(Clone, Copy)]
@@ -44,6 +44,7 @@ impl<'a> Logged<'a> {
     }
 }
 
+/// The change log, opened for reading.
 pub struct Log {
     table: Relation,
     index: Oid,
@@ -81,7 +82,7 @@ impl Log {
     ) {
         let mut scan = IndexScan::new(&self.table, self.index, snapshot);
         // Starting from the oldest running transaction would degrade behind a long one.
-        let earlier = position.running.iter().chain([&position.own.0]).filter(|xid| **xid < position.xmax);
+        let earlier = position.running.iter().chain([&position.refresher.0]).filter(|xid| **xid < position.xmax);
         let tests: Vec<_> = earlier.map(|xid| (Test::Equal, *xid)).chain([(Test::AtLeast, position.xmax)]).collect();
         for (place, relation) in relations.iter().enumerate() {
             for (test, xid) in &tests {

@@ -97,7 +97,9 @@ pub fn has_attached(id: i64) -> bool {
 
 /// Empties `immediate`, as the transaction is about to commit.
 pub fn take_immediate() -> BTreeSet<i64> {
-    CURRENT.with(|current| current.as_mut().map(|own| std::mem::take(&mut own.immediate)).unwrap_or_default())
+    CURRENT.with(|current| {
+        current.as_mut().map(|transaction| std::mem::take(&mut transaction.immediate)).unwrap_or_default()
+    })
 }
 
 /// The IMMEDIATE stream tables that read a relation.

@@ -29,7 +29,7 @@ fn is_table(relation: Oid) -> bool {
 
 /// For each table whose triggers are in order, a number that changes if they are ever disabled or
 /// dropped, even for a moment.
-fn witnesses(relations: impl IntoIterator<Item = Oid>) -> BTreeMap<Oid, i64> {
+fn trigger_versions(relations: impl IntoIterator<Item = Oid>) -> BTreeMap<Oid, i64> {
     let [rows, truncate] = NAMES;
     let query = format!(
         "SELECT tgrelid, sum(oid::int8 + xmin::text::int8)::int8 FROM pg_trigger
@@ -54,8 +54,8 @@ fn drop_except(relation: Oid, names: &[&str]) {
     });
 }
 
-fn witness(relation: Oid) -> Option<i64> {
-    witnesses([relation]).into_values().next()
+fn trigger_version(relation: Oid) -> Option<i64> {
+    trigger_versions([relation]).into_values().next()
 }
 
 /// `condition` is a WHEN clause, or nothing.
@@ -95,13 +95,13 @@ pub fn announce_writes(id: i64) {
     let relations = unannounced(id);
     lock::relations(&Vec::from_iter(relations.iter().map(|relation| (*relation, Lock::ShareRowExclusive))));
     for relation in relations {
-        let (before, name) = (witness(relation), text::literal(&relation::name(relation)));
+        let (before, name) = (trigger_version(relation), text::literal(&relation::name(relation)));
         create(relation, &format!("WHEN ({INTERNAL}.writing({name}))"));
         // No write has gone uncaptured, so those who had missed none before need not recompute.
-        let after = witness(relation).unwrap_or(0);
+        let after = trigger_version(relation).unwrap_or(0);
         for reader in Reader::of_relation(relation, &Snapshot::latest()) {
-            if Some(reader.witness) == before {
-                Reader { witness: after, ..reader }.store();
+            if Some(reader.trigger_version) == before {
+                Reader { trigger_version: after, ..reader }.store();
             }
         }
     }
@@ -113,32 +113,35 @@ fn members(source: SourceId) -> Vec<Oid> {
     family.into_iter().filter(|member| is_table(*member)).collect()
 }
 
-/// The readers that there should be, with the witnesses that there are.
+/// The readers that there should be, with the trigger versions that there are.
 fn wanted(id: i64, sources: &Sources) -> Vec<Reader> {
     let mut readers = Vec::new();
     for (&source, numbers) in sources.iter().filter(|((oid, _), _)| relation::exists(*oid)) {
         let read: Vec<_> = Relation::open(source.0, Lock::AccessShare)
             .attributes()
             .into_iter()
-            .filter(|own| numbers.contains(&own.number))
+            .filter(|column| numbers.contains(&column.number))
             .collect();
         for relation in members(source) {
-            let own: BTreeMap<_, _> = Relation::open(relation, Lock::AccessShare)
+            let numbers_by_name: BTreeMap<_, _> = Relation::open(relation, Lock::AccessShare)
                 .attributes()
                 .into_iter()
-                .map(|own| (own.name, own.number))
+                .map(|column| (column.name, column.number))
                 .collect();
-            let attributes = read.iter().filter_map(|read| Some([read.number, *own.get(&read.name)?])).collect();
-            readers.push(Reader { relation, id, source, attributes, witness: 0 });
+            let attributes =
+                read.iter().filter_map(|read| Some([read.number, *numbers_by_name.get(&read.name)?])).collect();
+            readers.push(Reader { relation, id, source, attributes, trigger_version: 0 });
         }
     }
-    let witnesses = witnesses(readers.iter().map(|reader| reader.relation));
-    readers.iter_mut().for_each(|reader| reader.witness = witnesses.get(&reader.relation).copied().unwrap_or(0));
+    let trigger_versions = trigger_versions(readers.iter().map(|reader| reader.relation));
+    readers
+        .iter_mut()
+        .for_each(|reader| reader.trigger_version = trigger_versions.get(&reader.relation).copied().unwrap_or(0));
     readers
 }
 
 fn lacks_triggers(reader: &Reader) -> bool {
-    reader.witness == 0 && has_rows(reader.relation)
+    reader.trigger_version == 0 && has_rows(reader.relation)
 }
 
 /// Whether every table has its triggers, enabled or not, as it does once a restore is over.
@@ -175,7 +178,7 @@ pub fn follow_families(id: i64) -> Option<String> {
         let before = known.iter().filter(|reader| reader.source == source).map(|reader| reader.relation);
         now.into_iter().filter(|member| is_table(*member)).collect::<BTreeSet<_>>() != before.collect()
     });
-    let is_new = |reader: &Reader, known: &[Reader]| !known.iter().any(|own| is_same_use(own, reader));
+    let is_new = |reader: &Reader, known: &[Reader]| !known.iter().any(|other| is_same_use(other, reader));
     update(id, &sources, |reader| sources.contains_key(&reader.source), is_new)
 }
 
@@ -185,7 +188,7 @@ fn is_same_use(a: &Reader, b: &Reader) -> bool {
 
 /// The lock that it takes to stop reading a table. The last reader drops the triggers.
 pub fn lock_to_leave(reader: &Reader) -> (Oid, Lock) {
-    let is_last = Reader::of_relation(reader.relation, &Snapshot::latest()).iter().all(|own| own.id == reader.id);
+    let is_last = Reader::of_relation(reader.relation, &Snapshot::latest()).iter().all(|other| other.id == reader.id);
     (reader.relation, if is_last { Lock::AccessExclusive } else { Lock::ShareRowExclusive })
 }
 
@@ -202,7 +205,7 @@ fn update(
         let mut changed = wanted(id, sources);
         let known: Vec<_> = Reader::of(id, &Snapshot::latest()).into_iter().filter(&in_scope).collect();
         let gone: Vec<_> =
-            known.iter().filter(|own| !changed.iter().any(|reader| is_same_use(own, reader))).cloned().collect();
+            known.iter().filter(|other| !changed.iter().any(|reader| is_same_use(other, reader))).cloned().collect();
         changed.retain(|reader| may_change(reader, &known) && (lacks_triggers(reader) || !known.contains(reader)));
         let locks = changed.iter().map(|reader| (reader.relation, Lock::ShareRowExclusive));
         let locks: Vec<_> = locks.chain(gone.iter().map(lock_to_leave)).filter(|lock| locked.insert(*lock)).collect();
@@ -218,8 +221,8 @@ fn update(
     }
     for reader in &changed {
         let name = relation::name(reader.relation);
-        reason = match known.iter().find(|own| is_same_use(own, reader)) {
-            Some(own) if own.attributes == reader.attributes => {
+        reason = match known.iter().find(|other| is_same_use(other, reader)) {
+            Some(other) if other.attributes == reader.attributes => {
                 Some(format!("capture on {name} was disabled or dropped"))
             }
             None if !has_rows(reader.relation) || Relation::open(reader.relation, Lock::AccessShare).pages() == 0 => {
@@ -227,11 +230,11 @@ fn update(
             }
             _ => Some(format!("it has begun to read {name}")),
         };
-        if lacks_triggers(reader) && witness(reader.relation).is_none() {
+        if lacks_triggers(reader) && trigger_version(reader.relation).is_none() {
             create(reader.relation, "");
         }
         relation::invalidate(reader.relation);
-        Reader { witness: witness(reader.relation).unwrap_or(0), ..reader.clone() }.store();
+        Reader { trigger_version: trigger_version(reader.relation).unwrap_or(0), ..reader.clone() }.store();
     }
     for gone in &gone {
         reason = Some("a partition or child of a source was detached or dropped".into());

@@ -1,16 +1,16 @@
 //! What was derived from a definition. None of it is dumped.
 
-use super::table::{Table, oid_value, word};
+use super::table::{CatalogTable, oid_value, word};
 use crate::batch::{Row, Value};
 use crate::pg::relation::SourceId;
 use crate::pg::{Oid, Snapshot, text};
 use std::collections::BTreeMap;
 
-pub(super) const BUILDS: Table = Table("builds", "builds_pkey");
-const DEPENDENCIES: Table = Table("dependencies", "dependencies_pkey");
-pub(super) const DEPENDENCIES_BY_ID: Table = Table("dependencies", "dependencies_id");
-const READERS: Table = Table("readers", "readers_pkey");
-const READERS_BY_ID: Table = Table("readers", "readers_id");
+pub(super) const BUILDS: CatalogTable = CatalogTable("builds", "builds_pkey");
+const DEPENDENCIES: CatalogTable = CatalogTable("dependencies", "dependencies_pkey");
+pub(super) const DEPENDENCIES_BY_ID: CatalogTable = CatalogTable("dependencies", "dependencies_id");
+const READERS: CatalogTable = CatalogTable("readers", "readers_pkey");
+const READERS_BY_ID: CatalogTable = CatalogTable("readers", "readers_id");
 
 /// A stream table with none has been restored from a dump.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub struct Build {
     /// Of the query's meaning and of the layout of its state.
     pub fingerprint: i64,
     /// It has an input that is not captured, and so is always out of date.
-    pub restless: bool,
+    pub is_always_due: bool,
     /// A crash would empty one of its tables.
     pub unlogged: bool,
     pub window_strategy: String,
@@ -34,7 +34,7 @@ impl Build {
         let window_strategy = text::of(&row[4]).unwrap_or_default();
         Some(Self {
             fingerprint: word(&row[1]),
-            restless: word(&row[2]) != 0,
+            is_always_due: word(&row[2]) != 0,
             unlogged: word(&row[3]) != 0,
             window_strategy,
             // These columns are missing until the extension is updated from 0.1.0.
@@ -49,7 +49,7 @@ impl Build {
             &[
                 id.into(),
                 self.fingerprint.into(),
-                self.restless.into(),
+                self.is_always_due.into(),
                 self.unlogged.into(),
                 text::value(&self.window_strategy),
                 self.under_policy.into(),
@@ -87,7 +87,7 @@ pub struct Reader {
     /// The number of each attribute that is read: in the source, and in the relation.
     pub attributes: Vec<[i16; 2]>,
     /// Changes whenever the relation's capture triggers do. Zero for a partitioned table.
-    pub witness: i64,
+    pub trigger_version: i64,
 }
 
 impl Reader {
@@ -98,7 +98,7 @@ impl Reader {
             id: word(&row[1]),
             source: (word(&row[2]) as Oid, word(&row[3]) != 0),
             attributes: numbers.as_chunks::<2>().0.iter().map(|pair| pair.map(i16::from_le_bytes)).collect(),
-            witness: word(&row[5]),
+            trigger_version: word(&row[5]),
         }
     }
 
@@ -120,7 +120,7 @@ impl Reader {
 
     pub fn store(&self) {
         let attributes: Vec<u8> = self.attributes.iter().flatten().flat_map(|number| number.to_le_bytes()).collect();
-        READERS.put(4, &[&self.key()[..], &[attributes.into(), self.witness.into()]].concat());
+        READERS.put(4, &[&self.key()[..], &[attributes.into(), self.trigger_version.into()]].concat());
     }
 
     pub fn delete(&self) {

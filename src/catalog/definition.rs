@@ -1,14 +1,15 @@
 //! What a user asked for.
 
-use super::table::{self, Table, oid_value, word};
+use super::table::{self, CatalogTable, oid_value, word};
 use crate::batch::{Row, Value};
 use crate::error::{Error, SqlState};
 use crate::pg::{IndexScan, Oid, Snapshot, lock, relation, text};
 use std::collections::BTreeMap;
 
-pub(super) const DEFINITIONS: Table = Table("definitions", "definitions_pkey");
-const BY_RESULT: Table = Table("definitions", "definitions_result");
+pub(super) const DEFINITIONS: CatalogTable = CatalogTable("definitions", "definitions_pkey");
+const BY_RESULT: CatalogTable = CatalogTable("definitions", "definitions_result");
 
+/// How a stream table is refreshed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Mode {
@@ -31,6 +32,7 @@ impl Mode {
     }
 }
 
+/// A stream table's query and options.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     pub id: i64,
@@ -76,7 +78,12 @@ impl Definition {
     }
 
     pub fn all() -> Vec<Self> {
-        DEFINITIONS.rows(&[]).into_iter().map(Self::from_row).filter(|own| relation::exists(own.result)).collect()
+        DEFINITIONS
+            .rows(&[])
+            .into_iter()
+            .map(Self::from_row)
+            .filter(|definition| relation::exists(definition.result))
+            .collect()
     }
 
     /// Whether the database has a stream table.
@@ -104,7 +111,8 @@ impl Definition {
     /// Includes those whose table is being dropped.
     pub fn of_any(relations: &[Oid]) -> Vec<Self> {
         let all = DEFINITIONS.rows(&[]).into_iter().map(Self::from_row);
-        all.filter(|own| relations.contains(&own.result) || relations.contains(&own.view)).collect()
+        all.filter(|definition| relations.contains(&definition.result) || relations.contains(&definition.view))
+            .collect()
     }
 
     pub fn store(&self) {

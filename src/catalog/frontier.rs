@@ -1,14 +1,14 @@
 //! How far a stream table has got, and what its refreshes have measured.
 
-use super::table::Table;
+use super::table::CatalogTable;
 use crate::batch::Value;
 use crate::dvm::cost::Timings;
 use crate::dvm::inputs::Measurements;
 use crate::pg::{Snapshot, Timestamp, text};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-pub(super) const FRONTIERS: Table = Table("frontiers", "frontiers_pkey");
-pub(super) const SENTINELS: Table = Table("sentinels", "sentinels_pkey");
+pub(super) const FRONTIERS: CatalogTable = CatalogTable("frontiers", "frontiers_pkey");
+pub(super) const SENTINELS: CatalogTable = CatalogTable("sentinels", "sentinels_pkey");
 
 /// The first byte of a stored position or of stored statistics.
 const VERSION: u8 = 1;
@@ -20,7 +20,7 @@ pub struct Position {
     pub xmax: i64,
     pub running: Vec<i64>,
     /// The refreshing transaction, and the last of its own log rows that it had written by then.
-    pub own: (i64, i64),
+    pub refresher: (i64, i64),
     /// The rows were recomputed without the state tables, which are thus out of date.
     pub state_is_stale: bool,
 }
@@ -28,10 +28,15 @@ pub struct Position {
 impl Position {
     /// Whether the refresh had not seen this log row.
     pub fn precedes(&self, xid: i64, sequence: i64) -> bool {
-        if xid == self.own.0 { sequence > self.own.1 } else { xid >= self.xmax || self.running.contains(&xid) }
+        if xid == self.refresher.0 {
+            sequence > self.refresher.1
+        } else {
+            xid >= self.xmax || self.running.contains(&xid)
+        }
     }
 }
 
+/// How many durations fell under each bound.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Histogram {
     /// The observations in each bucket alone, the last being unbounded.
@@ -49,6 +54,7 @@ impl Histogram {
     }
 }
 
+/// What a stream table's refreshes have measured.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Statistics {
     pub timings: Timings,
@@ -64,6 +70,7 @@ pub struct Statistics {
     pub queue_wait: Histogram,
 }
 
+/// Where a stream table's last refresh left it.
 #[derive(Clone, Debug, Default)]
 pub struct Frontier {
     /// `None` until the table is populated.

@@ -1,16 +1,17 @@
 //! What each refresh did, and which are failing.
 
 use super::Definition;
-use super::table::{self, Table, word};
+use super::table::{self, CatalogTable, word};
 use crate::batch::Value;
 use crate::dvm::state::Counts;
 use crate::error::Error;
 use crate::pg::{self, Timestamp, relation, text};
 use std::time::Duration;
 
-pub const HISTORY: Table = Table("history", "history_pkey");
-pub(super) const FAILURES: Table = Table("failures", "failures_pkey");
+pub const HISTORY: CatalogTable = CatalogTable("history", "history_pkey");
+pub(super) const FAILURES: CatalogTable = CatalogTable("failures", "failures_pkey");
 
+/// What a refresh did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     NoData,
@@ -26,6 +27,7 @@ impl Action {
     }
 }
 
+/// One refresh, as the history records it.
 pub struct Entry<'a> {
     pub start: Timestamp,
     pub action: Action,

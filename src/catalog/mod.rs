@@ -13,7 +13,7 @@ pub use build::{Build, Dependencies, Reader, dependencies, dependents, set_depen
 pub use definition::{Definition, Mode};
 pub use frontier::{Frontier, Histogram, Position, Statistics};
 pub use history::{Action, Failures, record_failure};
-pub use table::{Table, oid_value};
+pub use table::{CatalogTable, oid_value};
 
 use crate::error::{Error, Result, SqlState};
 use crate::pg::trigger::Firing;

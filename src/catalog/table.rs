@@ -8,7 +8,7 @@ use crate::pg::{IndexScan, Key, Oid, Relation, Snapshot, Test, Tuple, Writer, ex
 
 /// The names of a table and of an index on it.
 #[derive(Clone, Copy)]
-pub struct Table(pub &'static str, pub &'static str);
+pub struct CatalogTable(pub &'static str, pub &'static str);
 
 pub fn oid_value(oid: Oid) -> Value<'static> {
     Value::Word((oid as i32).into())
@@ -28,7 +28,7 @@ fn missing(name: &str) -> ! {
     error.hint("Run CREATE EXTENSION pg_trickle.").raise()
 }
 
-impl Table {
+impl CatalogTable {
     pub fn oid(self) -> Oid {
         find(self.0)
     }

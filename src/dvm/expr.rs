@@ -13,7 +13,7 @@ use std::rc::Rc;
 pub struct Comparison {
     pub operands: [Expr; 2],
     pub operator: String,
-    pub relation: Relation,
+    pub relation: Comparing,
     pub local_time: Option<LocalTime>,
 }
 
@@ -30,7 +30,7 @@ pub struct LocalTime {
 
 /// What a comparison tests.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Relation {
+pub enum Comparing {
     /// Agrees with the grouping of either operand.
     Equal,
     /// `<` and its kin, with the operator that is its negation.
@@ -78,7 +78,7 @@ impl Expr {
     /// For an equality between an expression over `first` and one over `second`: the comparison,
     /// and the position in it of the operand over `second`.
     pub fn equates(&self, first: &Columns, second: &Columns) -> Option<(&Rc<Comparison>, usize)> {
-        self.compares(first, second).filter(|(comparison, _)| comparison.relation == Relation::Equal)
+        self.compares(first, second).filter(|(comparison, _)| comparison.relation == Comparing::Equal)
     }
 
     /// Like `equates`, for any comparison.

@@ -12,6 +12,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_ord::cmp;
 use std::cmp::Ordering;
 
+/// An operator on two numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arithmetic {
     Add,
@@ -28,6 +29,7 @@ pub enum Number {
     Decimal,
 }
 
+/// An expression in the form that is computed here.
 #[derive(Clone, Debug)]
 pub enum Kernel {
     Column(Column),
@@ -51,6 +53,7 @@ pub enum Kernel {
 /// Words, with their scale if they are decimals.
 type Words = (Int64Array, Option<u8>);
 
+/// A batch, with the names of its columns.
 pub struct Page<'a> {
     pub batch: &'a Batch,
     pub columns: &'a [Column],
@@ -58,7 +61,7 @@ pub struct Page<'a> {
 
 impl Page<'_> {
     fn vector(&self, column: &Column) -> Option<&Vector> {
-        self.columns.iter().position(|own| own == column).map(|position| &self.batch.columns[position])
+        self.columns.iter().position(|held| held == column).map(|position| &self.batch.columns[position])
     }
 }
 
@@ -195,7 +198,7 @@ fn arithmetic(operation: Arithmetic, left: Words, right: Words) -> Option<Words>
 /// Brings two decimals to the greater of their scales.
 fn aligned(left: Words, right: Words) -> Option<(Int64Array, Int64Array, Option<u8>)> {
     let scale = left.1.max(right.1);
-    let rescale = |(array, own): Words| match scale.unwrap_or(0) - own.unwrap_or(0) {
+    let rescale = |(array, its_scale): Words| match scale.unwrap_or(0) - its_scale.unwrap_or(0) {
         0 => Some(array),
         more => {
             let factor = 10i64.pow(more.into());

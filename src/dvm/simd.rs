@@ -36,13 +36,13 @@ kernels! {
     /// The sum of the weights of one group's rows.
     fn count(weights: &[i64], groups: &[u32], group: u32) -> i64 {
         let rows = weights.iter().zip(groups);
-        rows.fold(0, |sum, (weight, own)| sum.wrapping_add(weight & -i64::from(*own == group)))
+        rows.fold(0, |sum, (weight, its_group)| sum.wrapping_add(weight & -i64::from(*its_group == group)))
     }
 
     /// The weighted sum of one group's values, which the caller knows not to overflow.
     fn sum(values: &[i64], weights: &[i64], groups: &[u32], group: u32) -> i64 {
         let rows = values.iter().zip(weights).zip(groups);
-        rows.fold(0, |sum, ((value, weight), own)| sum.wrapping_add(value.wrapping_mul(*weight) & -i64::from(*own == group)))
+        rows.fold(0, |sum, ((value, weight), its_group)| sum.wrapping_add(value.wrapping_mul(*weight) & -i64::from(*its_group == group)))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::accumulators::Function;
 use super::evaluate::{Comparator, Evaluate, Evaluator, Evenness, Hasher, InRange, RangeTest};
-use super::logical::aggregate::{Call, Fold};
+use super::logical::aggregate::{AggregateCall, Fold};
 use crate::batch::numeric::Special;
 use crate::batch::sorted::{BlockFile, Workspace};
 use crate::batch::testing::{Decimal, batch_of, float4, float8, rows_of};
@@ -29,15 +29,15 @@ pub fn ty(family: Family, length: i16) -> Rc<Type> {
 }
 
 /// A call of the result type that PostgreSQL gives it.
-pub fn call(function: Function, argument: Option<&Column>) -> Call {
-    let own = argument.map_or(ty(Family::Other, -1), |column| column.ty.clone());
-    let ty = match (function, own.family, own.length) {
+pub fn call(function: Function, argument: Option<&Column>) -> AggregateCall {
+    let given = argument.map_or(ty(Family::Other, -1), |column| column.ty.clone());
+    let ty = match (function, given.family, given.length) {
         (Function::Count, ..) | (Function::Sum, Family::Integer, 4) => ty(Family::Integer, 8),
-        (Function::Min | Function::Max, ..) | (Function::Sum, Family::Float4, _) => own,
+        (Function::Min | Function::Max, ..) | (Function::Sum, Family::Float4, _) => given,
         (_, Family::Float4 | Family::Float8, _) => ty(Family::Float8, 8),
         _ => ty(Family::Numeric, -1),
     };
-    Call::folded(
+    AggregateCall::folded(
         Column { id: 0, ty },
         Fold { function, name: String::new(), argument: argument.cloned(), distinct: false },
     )

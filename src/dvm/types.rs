@@ -82,6 +82,7 @@ pub struct Column {
     pub ty: Rc<Type>,
 }
 
+/// A set of columns, in the order of their ids.
 pub type Columns = BTreeSet<Column>;
 
 impl PartialEq for Column {

@@ -6,22 +6,22 @@ use super::*;
 const SOURCE: u32 = 100;
 
 /// Its result is the relation with the same number as its id.
-fn table(id: u32, reads: &[u32], schedule: &str) -> Table {
-    Table {
+fn table(id: u32, reads: &[u32], schedule: &str) -> GraphTable {
+    GraphTable {
         id: id.into(),
         result: id,
         reads: reads.iter().copied().collect(),
         schedule: (schedule != "immediate").then(|| Schedule::parse(schedule).unwrap()),
         atomic: true,
-        restless: false,
+        is_always_due: false,
     }
 }
 
-fn plan(tables: &[Table]) -> Vec<Unit> {
+fn plan(tables: &[GraphTable]) -> Vec<Unit> {
     units(tables, &Schedule::Every(Duration::from_secs(1)))
 }
 
-fn groups(tables: &[Table]) -> BTreeSet<BTreeSet<i64>> {
+fn groups(tables: &[GraphTable]) -> BTreeSet<BTreeSet<i64>> {
     plan(tables).into_iter().map(|unit| unit.members.into_iter().collect()).collect()
 }
 
@@ -29,7 +29,7 @@ fn sets(groups: &[&[i64]]) -> BTreeSet<BTreeSet<i64>> {
     groups.iter().map(|group| group.iter().copied().collect()).collect()
 }
 
-fn cadence(tables: &[Table], id: i64) -> Cadence {
+fn cadence(tables: &[GraphTable], id: i64) -> Cadence {
     plan(tables).into_iter().find(|unit| unit.members.contains(&id)).unwrap().cadence
 }
 
@@ -91,7 +91,7 @@ fn an_immediate_side_joins_only_the_group_that_feeds_it() {
 }
 
 /// Every path from `from` to `to`, as the stream tables after `from`.
-fn paths(tables: &[Table], from: u32, to: u32) -> Vec<Vec<u32>> {
+fn paths(tables: &[GraphTable], from: u32, to: u32) -> Vec<Vec<u32>> {
     if from == to {
         return vec![vec![]];
     }
@@ -103,7 +103,7 @@ fn paths(tables: &[Table], from: u32, to: u32) -> Vec<Vec<u32>> {
 }
 
 /// The module's definition of a diamond, word for word.
-fn groups_by_definition(tables: &[Table]) -> BTreeSet<BTreeSet<i64>> {
+fn groups_by_definition(tables: &[GraphTable]) -> BTreeSet<BTreeSet<i64>> {
     let mut groups: Vec<BTreeSet<i64>> = tables.iter().map(|table| BTreeSet::from([table.id])).collect();
     for apex in tables.iter().map(|table| table.result) {
         for fork in tables.iter().map(|table| table.result).chain(SOURCE..SOURCE + 3) {
@@ -121,7 +121,7 @@ fn groups_by_definition(tables: &[Table]) -> BTreeSet<BTreeSet<i64>> {
 }
 
 /// Up to eight tables over three sources, in any order.
-fn any_tables(cycles: bool) -> impl Strategy<Value = Vec<Table>> {
+fn any_tables(cycles: bool) -> impl Strategy<Value = Vec<GraphTable>> {
     let one = (prop::collection::vec(0..11u32, 0..4), prop::bool::weighted(0.9));
     let tables = prop::collection::vec(one, 1..9).prop_map(move |drafts| {
         let count = drafts.len() as u32;
@@ -129,7 +129,7 @@ fn any_tables(cycles: bool) -> impl Strategy<Value = Vec<Table>> {
             let readable = if cycles { count } else { id };
             let reads: Vec<_> =
                 picks.iter().map(|&pick| if pick < readable { pick } else { SOURCE + pick % 3 }).collect();
-            Table { atomic, ..table(id, &reads, "calculated") }
+            GraphTable { atomic, ..table(id, &reads, "calculated") }
         });
         tables.collect::<Vec<_>>()
     });

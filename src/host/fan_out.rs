@@ -11,7 +11,7 @@ use super::terms::{PrintedTerm, TermRunner};
 use crate::batch::sorted::{Item, SortedRows, Sorter};
 use crate::dvm::inputs::Measured;
 use crate::dvm::types::ColumnType;
-use crate::pg::parallel::{self, Shared, SharedFile};
+use crate::pg::parallel::{self, SharedFile, TeamMemory};
 use crate::pg::{Snapshot, session};
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,7 @@ struct Job {
     deltas: Vec<(String, Vec<ColumnType>)>,
 }
 
-fn write(shared: &Shared, name: &str, rows: &SortedRows) {
+fn write(shared: &TeamMemory, name: &str, rows: &SortedRows) {
     let (mut file, mut block) = (SharedFile::create(shared, name), Vec::new());
     rows.blocks(|items| {
         block.clear();
@@ -35,7 +35,7 @@ fn write(shared: &Shared, name: &str, rows: &SortedRows) {
     });
 }
 
-fn read(shared: &Shared, name: &str, into: &mut Sorter) {
+fn read(shared: &TeamMemory, name: &str, into: &mut Sorter) {
     let (Some(mut file), mut block) = (SharedFile::open(shared, name), Vec::new()) else { return };
     while file.next(&mut block) {
         let mut rest = &block[..];
@@ -66,7 +66,7 @@ pub fn lead(runner: &mut TermRunner, terms: &[PrintedTerm], most: usize, sum: &m
 }
 
 /// Everyone walks through the same shares in the same order, and runs those that it claims.
-fn add_shares(runner: &mut TermRunner, sum: &mut Sorter, terms: &[PrintedTerm], shared: &Shared) {
+fn add_shares(runner: &mut TermRunner, sum: &mut Sorter, terms: &[PrintedTerm], shared: &TeamMemory) {
     let (mut share, mut claimed) = (0, shared.claim());
     for term in terms {
         let start = runner.start_of(term);
@@ -88,7 +88,7 @@ fn add_shares(runner: &mut TermRunner, sum: &mut Sorter, terms: &[PrintedTerm], 
     }
 }
 
-pub fn work(shared: &Shared, worker: usize, snapshot: &Snapshot) {
+pub fn work(shared: &TeamMemory, worker: usize, snapshot: &Snapshot) {
     let job: Job = postcard::from_bytes(shared.job()).expect("the leader wrote the job");
     let (mut binding, mut sum) = (Binding::new(&Statements::default()), Sorter::new(workspace()));
     for (name, types) in job.deltas {

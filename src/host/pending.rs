@@ -54,7 +54,8 @@ impl<'a> Pending<'a> {
         let changes = self.changes();
         let mut load = Load { changes: changes.values().sum(), fraction: 0.0 };
         for (source, changed) in changes.into_iter().filter(|_| load.changes >= Load::FEW_CHANGES) {
-            let tables = self.readers.iter().filter(|(reader, _)| reader.source == source && reader.witness != 0);
+            let tables =
+                self.readers.iter().filter(|(reader, _)| reader.source == source && reader.trigger_version != 0);
             let rows: f64 = tables.map(|(reader, _)| Relation::open(reader.relation, Lock::AccessShare).rows()).sum();
             load.fraction += changed as f64 / rows.max(changed as f64 / 2.0);
         }
@@ -108,8 +109,8 @@ pub fn backlog(definition: &Definition) -> Backlog {
     let has_lost_track = frontier.recompute.is_some() || build.unlogged && Frontier::has_crashed(definition.id);
     Backlog {
         changes: pending.changes().into_iter().map(|((source, _), rows)| (source, rows)).collect(),
-        since: if has_lost_track || build.restless { frontier.data_timestamp } else { pending.oldest },
-        is_due: has_lost_track || build.restless || pending.oldest.is_some(),
+        since: if has_lost_track || build.is_always_due { frontier.data_timestamp } else { pending.oldest },
+        is_due: has_lost_track || build.is_always_due || pending.oldest.is_some(),
         is_recovering: has_lost_track || pending.reason.is_some(),
         data_timestamp: frontier.data_timestamp,
     }

@@ -166,7 +166,7 @@ impl Compiled {
         let is_unlogged = |oid: &Oid| Relation::open(*oid, Lock::AccessShare).is_unlogged();
         let build = Build {
             fingerprint: fingerprint(&survey.signature, plan.as_ref().ok()),
-            restless: survey.reads_clock
+            is_always_due: survey.reads_clock
                 || survey.obstacles.iter().any(|obstacle| !matches!(obstacle, Obstacle::NoRule(_))),
             unlogged: survey.relations.iter().chain([&definition.result]).any(is_unlogged),
             window_strategy: plan.as_ref().map_or("[]".into(), |plan| plan.window_strategy().to_string()),
@@ -210,7 +210,7 @@ impl Compiled {
     /// Why the stream table cannot be IMMEDIATE.
     pub fn why_not_immediate(&self) -> Option<String> {
         match &self.plan {
-            Ok(_) | Err(Obstacle::NoRule(_)) => self.build.restless.then(|| "it reads the clock".into()),
+            Ok(_) | Err(Obstacle::NoRule(_)) => self.build.is_always_due.then(|| "it reads the clock".into()),
             Err(_) => self.why_recomputed(),
         }
     }

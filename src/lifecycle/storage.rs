@@ -52,7 +52,7 @@ pub fn prepare(compiled: &Compiled) -> bool {
             rebuild(compiled, "its query, or something that the query uses, has changed")
         }
         Some(_) if !has_state(compiled) => rebuild(compiled, "a part of its state was dropped"),
-        Some(built) if built.restless && !compiled.build.restless => {
+        Some(built) if built.is_always_due && !compiled.build.is_always_due => {
             Frontier::require_recompute(id, "changes to what it reads could not be seen until now")
         }
         Some(built) if built.unlogged && Frontier::has_crashed(id) => Frontier::require_recompute(id, EMPTIED),

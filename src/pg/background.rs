@@ -83,7 +83,7 @@ impl Program {
     }
 
     /// Starts one, unless `max_worker_processes` are running. The caller is woken when it ends.
-    pub fn start(&self, argument: u32) -> Option<Handle> {
+    pub fn start(&self, argument: u32) -> Option<ProcessHandle> {
         let mut handle = std::ptr::null_mut();
         // SAFETY: the server copies the description, and allocates the handle in the current context.
         unsafe {
@@ -92,15 +92,15 @@ impl Program {
             let before = pg_sys::MemoryContextSwitchTo(pg_sys::TopMemoryContext);
             let started = pg_sys::RegisterDynamicBackgroundWorker(&raw mut worker, &raw mut handle);
             pg_sys::MemoryContextSwitchTo(before);
-            started.then(|| Handle(handle))
+            started.then(|| ProcessHandle(handle))
         }
     }
 }
 
 /// Dropping it leaves the process running.
-pub struct Handle(*mut pg_sys::BackgroundWorkerHandle);
+pub struct ProcessHandle(*mut pg_sys::BackgroundWorkerHandle);
 
-impl Handle {
+impl ProcessHandle {
     /// Whether it has ended, or could not be started after all.
     pub fn has_ended(&self) -> bool {
         let mut pid = 0;
@@ -109,7 +109,7 @@ impl Handle {
     }
 }
 
-impl Drop for Handle {
+impl Drop for ProcessHandle {
     fn drop(&mut self) {
         // SAFETY: it was allocated for us, in a context that is never reset.
         unsafe { pg_sys::pfree(self.0.cast()) }

@@ -1,6 +1,6 @@
 //! Calls from SQL: their arguments and results.
 
-use super::datum::{Holder, Layout};
+use super::datum::{DatumLayout, Holder};
 use super::{KeyHasher, boundary, text, type_of};
 use crate::batch::{Row, Value};
 use crate::dvm::types::Type;
@@ -31,9 +31,12 @@ macro_rules! sql_functions {
     )*};
 }
 
+/// What the server passes to a function.
 pub type RawCall = pg_sys::FunctionCallInfo;
+/// What a function returns to the server.
 pub type RawResult = Datum;
 
+/// A call of one of our functions from SQL.
 pub struct Call<'a>(RawCall, PhantomData<&'a ()>);
 
 /// The variant must suit the function's declaration.
@@ -48,10 +51,11 @@ pub enum Output {
     /// For `RETURNS TABLE` and `SETOF`.
     Rows(Vec<Row>),
     /// The state of an aggregate.
-    State(State),
+    State(AggregateState),
 }
 
-pub struct State(*mut c_void);
+/// The transition state of an aggregate of ours.
+pub struct AggregateState(*mut c_void);
 
 /// # Safety
 /// `info` is the server's own, and the caller holds nothing that needs dropping.
@@ -63,8 +67,8 @@ pub unsafe fn enter(info: RawCall, function: impl FnOnce(&Call) -> Output) -> Da
             Output::Nothing => Datum::null(),
             Output::Null => pgrx::pg_return_null(info),
             Output::Word(word) => word.into(),
-            Output::Bytes(bytes) => Layout::Varlena.allocate(&bytes.into()),
-            Output::Text(words) => Layout::Varlena.allocate(&text::value(&words)),
+            Output::Bytes(bytes) => DatumLayout::Varlena.allocate(&bytes.into()),
+            Output::Text(words) => DatumLayout::Varlena.allocate(&text::value(&words)),
             Output::Json(json) => {
                 let words = Some(text::allocate(&json.to_string()).into());
                 pgrx::direct_function_call_as_datum(pg_sys::jsonb_in, &[words]).expect("it is strict")
@@ -80,7 +84,7 @@ unsafe fn return_rows(info: RawCall, rows: &[Row]) -> Datum {
     unsafe {
         pg_sys::InitMaterializedSRF(info, pg_sys::MAT_SRF_USE_EXPECTED_DESC);
         let set = &*(*info).resultinfo.cast::<pg_sys::ReturnSetInfo>();
-        let layouts = Layout::all(set.setDesc);
+        let layouts = DatumLayout::all(set.setDesc);
         let mut holders = vec![Holder::default(); layouts.len()];
         for row in rows {
             assert_eq!(row.len(), layouts.len());
@@ -115,7 +119,7 @@ unsafe fn tie_to(memory: pg_sys::MemoryContext, value: Box<dyn Any>) -> *mut c_v
 }
 
 /// Reads arguments whose types are known only from the call.
-pub struct AnyArguments(Vec<(pg_sys::Oid, pg_sys::Oid, Layout)>);
+pub struct AnyArguments(Vec<(pg_sys::Oid, pg_sys::Oid, DatumLayout)>);
 
 impl AnyArguments {
     pub fn hasher(&self) -> KeyHasher {
@@ -144,7 +148,7 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    fn argument(&self, position: usize, layout: Layout) -> Value<'a> {
+    fn argument(&self, position: usize, layout: DatumLayout) -> Value<'a> {
         // SAFETY: the call is in progress, and the script declares the argument with this layout.
         unsafe {
             let argument = (*self.0).args.as_slice((*self.0).nargs as usize)[position];
@@ -153,7 +157,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn text(&self, position: usize) -> Option<String> {
-        text::of(&self.argument(position, Layout::Varlena))
+        text::of(&self.argument(position, DatumLayout::Varlena))
     }
 
     pub fn required_text(&self, position: usize, name: &str) -> String {
@@ -162,11 +166,11 @@ impl<'a> Call<'a> {
     }
 
     pub fn boolean(&self, position: usize) -> Option<bool> {
-        self.argument(position, Layout::Word(1)).word().map(|word| word != 0)
+        self.argument(position, DatumLayout::Word(1)).word().map(|word| word != 0)
     }
 
     pub fn integer(&self, position: usize) -> Option<i64> {
-        self.argument(position, Layout::Word(4)).word()
+        self.argument(position, DatumLayout::Word(4)).word()
     }
 
     pub fn oid(&self, position: usize) -> super::Oid {
@@ -174,7 +178,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn bigint(&self, position: usize) -> Option<i64> {
-        self.argument(position, Layout::Word(8)).word()
+        self.argument(position, DatumLayout::Word(8)).word()
     }
 
     pub fn any_arguments(&self) -> AnyArguments {
@@ -185,7 +189,7 @@ impl<'a> Call<'a> {
                 .expect("it is called from an expression");
             let describe = |argument: *mut pg_sys::Node| {
                 let oid = pg_sys::exprType(argument);
-                let layout = Layout::new(oid, pg_sys::get_typlen(oid), pg_sys::get_typbyval(oid));
+                let layout = DatumLayout::new(oid, pg_sys::get_typlen(oid), pg_sys::get_typbyval(oid));
                 // An aggregate's arguments are placeholders, which all have the call's collation.
                 (oid, pg_sys::exprCollation(argument), layout)
             };
@@ -208,10 +212,14 @@ impl<'a> Call<'a> {
 
     /// Runs `work` on an aggregate's state, which is its first argument, of type `internal`.
     #[inline]
-    pub fn with_state<T: 'static, R>(&self, make: impl FnOnce() -> T, work: impl FnOnce(&mut T) -> R) -> (State, R) {
+    pub fn with_state<T: 'static, R>(
+        &self,
+        make: impl FnOnce() -> T,
+        work: impl FnOnce(&mut T) -> R,
+    ) -> (AggregateState, R) {
         // SAFETY: only an aggregate can pass the argument, and it passes what was returned before.
         unsafe {
-            let state = self.argument(0, Layout::Word(8)).word().map_or_else(
+            let state = self.argument(0, DatumLayout::Word(8)).word().map_or_else(
                 || {
                     let mut memory = std::ptr::null_mut();
                     assert_ne!(pg_sys::AggCheckCallContext(self.0, &raw mut memory), 0, "it is called by an aggregate");
@@ -220,7 +228,7 @@ impl<'a> Call<'a> {
                 |address| address as *mut c_void,
             );
             (
-                State(state),
+                AggregateState(state),
                 work((*state.cast::<Box<dyn Any>>()).downcast_mut().expect("an aggregate has one type of state")),
             )
         }

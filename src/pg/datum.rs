@@ -9,7 +9,7 @@ use pgrx::varlena;
 
 /// How a type's datums are represented.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Layout {
+pub enum DatumLayout {
     Word(u8),
     Fixed(usize),
     Varlena,
@@ -18,7 +18,7 @@ pub enum Layout {
     CString,
 }
 
-impl Layout {
+impl DatumLayout {
     pub fn new(oid: pg_sys::Oid, length: i16, by_value: bool) -> Self {
         // SAFETY: a lookup in the catalog cache.
         let is_row = || oid == pg_sys::RECORDOID || !is_builtin(oid) && unsafe { pg_sys::type_is_rowtype(oid) };
@@ -131,7 +131,7 @@ pub struct Holder(Vec<u64>);
 
 impl Holder {
     #[inline]
-    pub fn hold(&mut self, layout: Layout, value: &Value) -> Datum {
+    pub fn hold(&mut self, layout: DatumLayout, value: &Value) -> Datum {
         let space = || {
             self.0.reserve(value.bytes().map_or(0, <[u8]>::len) / 8 + 2);
             self.0.as_mut_ptr().cast()
@@ -146,7 +146,7 @@ impl Holder {
 /// # Safety
 /// The slot holds a tuple that has the attribute, with that layout, for `'a`.
 #[inline(always)]
-pub unsafe fn attribute<'a>(slot: *mut pg_sys::TupleTableSlot, position: usize, layout: Layout) -> Value<'a> {
+pub unsafe fn attribute<'a>(slot: *mut pg_sys::TupleTableSlot, position: usize, layout: DatumLayout) -> Value<'a> {
     // SAFETY: see above.
     unsafe {
         deform(slot, position + 1);

@@ -3,7 +3,7 @@
 
 #![allow(unsafe_op_in_unsafe_fn)]
 
-use super::datum::Layout;
+use super::datum::DatumLayout;
 use super::{Local, boundary, extension, raw_node, text};
 use pgrx::pg_sys::{self, NodeTag, Query};
 use std::ptr::null_mut;
@@ -38,7 +38,7 @@ unsafe fn delta_plan(query: *mut Query, parameters: pg_sys::ParamListInfo) -> Op
     let sql = text::string(pg_sys::pg_get_querydef(raw_node::copy(query), false));
     let mut plan = None;
     let mut keep = |value: &crate::batch::Value| {
-        let json = pg_sys::OidOutputFunctionCall(pg_sys::F_JSONB_OUT.into(), Layout::Varlena.allocate(value));
+        let json = pg_sys::OidOutputFunctionCall(pg_sys::F_JSONB_OUT.into(), DatumLayout::Varlena.allocate(value));
         plan = plan.take().or_else(|| serde_json::from_str(&text::string(json)).ok());
     };
     super::spi::run_with_parameters(&sql, parameters, &mut |row| {

@@ -1,6 +1,6 @@
 //! Hashes keys so that equal ones agree. The hashes are stored, so they must not change.
 
-use super::datum::{Holder, Layout};
+use super::datum::{DatumLayout, Holder};
 use super::{ffi, types};
 use crate::batch::Value;
 use crate::dvm::types::Type;
@@ -8,11 +8,12 @@ use pgrx::pg_sys;
 
 enum Method {
     Image,
-    Function(*mut pg_sys::FmgrInfo, pg_sys::Oid, Layout),
+    Function(*mut pg_sys::FmgrInfo, pg_sys::Oid, DatumLayout),
     /// Equal values can differ, and the type has no hash function.
     Nothing,
 }
 
+/// Hashes keys of given types.
 pub struct KeyHasher {
     methods: Vec<Method>,
     holder: Holder,
@@ -44,7 +45,7 @@ impl KeyHasher {
                 return Method::Nothing;
             }
             let collation = if collation == pg_sys::InvalidOid { entry.typcollation } else { collation };
-            let layout = Layout::new(oid, entry.typlen, entry.typbyval);
+            let layout = DatumLayout::new(oid, entry.typlen, entry.typbyval);
             Method::Function(function, collation, layout)
         };
         Self { methods: types.map(method).collect(), holder: Holder::default() }
@@ -55,7 +56,7 @@ impl KeyHasher {
         let mut hash = 0;
         for (method, value) in self.methods.iter().zip(values) {
             // SAFETY: the datum has the function's type, and the bytes have their length.
-            let own = unsafe {
+            let part = unsafe {
                 match (method, value) {
                     (Method::Nothing, _) | (_, Value::Null) => 0x9E37_79B9_7F4A_7C15,
                     (Method::Image, Value::Word(word)) => *word as u64,
@@ -68,7 +69,7 @@ impl KeyHasher {
                     }
                 }
             };
-            hash = mix(u64::wrapping_add(hash, own).wrapping_add(1));
+            hash = mix(u64::wrapping_add(hash, part).wrapping_add(1));
         }
         hash as i64
     }

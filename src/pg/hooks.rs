@@ -4,6 +4,7 @@ use super::{Local, Oid, boundary, spi};
 use pgrx::pg_sys::{self, SubXactEvent, SysCacheIdentifier, XactEvent};
 use std::ffi::c_void;
 
+/// A step in the ending of a transaction or a subtransaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     /// The last moment at which to write or to fail.

@@ -3,6 +3,7 @@
 use super::Oid;
 use pgrx::pg_sys;
 
+/// The mode of a lock on a relation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lock {
     AccessShare = 1,

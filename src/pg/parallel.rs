@@ -17,9 +17,10 @@ struct Header {
     job_length: usize,
 }
 
-pub struct Shared(*mut Header);
+/// The memory that a leader and its workers share.
+pub struct TeamMemory(*mut Header);
 
-impl Shared {
+impl TeamMemory {
     pub fn job(&self) -> &[u8] {
         // SAFETY: the leader wrote the job before it launched anyone.
         unsafe { std::slice::from_raw_parts(self.0.add(1).cast(), (*self.0).job_length) }
@@ -37,13 +38,14 @@ impl Shared {
     }
 }
 
+/// A leader's parallel workers.
 pub struct Team {
     context: *mut pg_sys::ParallelContext,
-    shared: Shared,
+    shared: TeamMemory,
 }
 
 impl Team {
-    pub fn shared(&self) -> &Shared {
+    pub fn shared(&self) -> &TeamMemory {
         &self.shared
     }
 
@@ -77,14 +79,14 @@ pub fn run<T>(entry: &CStr, workers: usize, job: &[u8], lead: impl FnOnce(&Team)
         header.add(1).cast::<u8>().copy_from_nonoverlapping(job.as_ptr(), job.len());
         pg_sys::SharedFileSetInit(&raw mut (*header).files, (*context).seg);
         pg_sys::shm_toc_insert((*context).toc, KEY, header.cast());
-        let result = lead(&Team { context, shared: Shared(header) });
+        let result = lead(&Team { context, shared: TeamMemory(header) });
         pg_sys::DestroyParallelContext(context);
         pg_sys::ExitParallelMode();
         result
     }
 }
 
-/// Exports a `fn(&Shared, worker's number, &Snapshot)` as the entry point of workers.
+/// Exports a `fn(&TeamMemory, worker's number, &Snapshot)` as the entry point of workers.
 #[macro_export]
 macro_rules! parallel_worker {
     ($symbol:ident => $function:expr) => {
@@ -102,23 +104,23 @@ macro_rules! parallel_worker {
 pub unsafe fn enter(
     segment: *mut std::ffi::c_void,
     contents: *mut std::ffi::c_void,
-    work: fn(&Shared, usize, &Snapshot),
+    work: fn(&TeamMemory, usize, &Snapshot),
 ) {
     // SAFETY: the leader put the header under the key, and the server has restored its snapshot.
     unsafe {
         boundary(|| {
             let header = pg_sys::shm_toc_lookup(contents.cast(), KEY, false).cast::<Header>();
             pg_sys::SharedFileSetAttach(&raw mut (*header).files, segment.cast());
-            work(&Shared(header), pg_sys::ParallelWorkerNumber as usize, &Snapshot::active());
+            work(&TeamMemory(header), pg_sys::ParallelWorkerNumber as usize, &Snapshot::active());
         });
     }
 }
 
 /// A file of blocks that others may open once its writer has dropped it.
-pub struct SharedFile<'a>(*mut pg_sys::BufFile, PhantomData<&'a Shared>);
+pub struct SharedFile<'a>(*mut pg_sys::BufFile, PhantomData<&'a TeamMemory>);
 
 impl<'a> SharedFile<'a> {
-    pub fn create(shared: &'a Shared, name: &str) -> Self {
+    pub fn create(shared: &'a TeamMemory, name: &str) -> Self {
         // SAFETY: the set is attached, and the name is NUL-terminated.
         Self(
             in_transaction_memory(|| unsafe { pg_sys::BufFileCreateFileSet(shared.files(), text::allocate(name)) }),
@@ -126,7 +128,7 @@ impl<'a> SharedFile<'a> {
         )
     }
 
-    pub fn open(shared: &'a Shared, name: &str) -> Option<Self> {
+    pub fn open(shared: &'a TeamMemory, name: &str) -> Option<Self> {
         const READ_ONLY: i32 = 0;
         // SAFETY: as in `create`.
         let file = in_transaction_memory(|| unsafe {

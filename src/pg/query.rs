@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 use std::rc::Rc;
 
 unsafe fn range_var(name: &str) -> *mut pg_sys::RangeVar {
-    let name = super::datum::Layout::Varlena.allocate(&text::value(name));
+    let name = super::datum::DatumLayout::Varlena.allocate(&text::value(name));
     // SAFETY: the datum is text.
     unsafe { pg_sys::makeRangeVarFromNameList(pg_sys::textToQualifiedNameList(name.cast_mut_ptr())) }
 }

@@ -1,6 +1,6 @@
 //! Tables and views, and what the system catalogs say of them.
 
-use super::datum::Layout;
+use super::datum::DatumLayout;
 use super::lock::Lock;
 use super::{Oid, Snapshot, ffi, may_release, raw_node, text, type_of, types};
 use crate::dvm::types::Type;
@@ -37,6 +37,7 @@ impl Attribute {
     }
 }
 
+/// An index of a table.
 pub struct Index {
     pub oid: Oid,
     /// The attribute of each key, or zero for an expression.
@@ -61,7 +62,7 @@ impl Index {
 /// An open relation. Its lock is kept until the transaction ends.
 pub struct Relation {
     pub(super) raw: pg_sys::Relation,
-    pub(super) layouts: Vec<Layout>,
+    pub(super) layouts: Vec<DatumLayout>,
     /// The position of each column that has not been dropped.
     pub(super) live: Vec<usize>,
 }
@@ -72,8 +73,8 @@ impl Relation {
         unsafe {
             let raw = pg_sys::try_relation_open(oid.into(), lock as i32).as_mut()?;
             let desc = pgrx::PgTupleDesc::from_pg_unchecked(raw.rd_att);
-            let live = desc.iter().enumerate().filter(|(_, own)| !own.attisdropped).map(|(position, _)| position);
-            Some(Self { layouts: Layout::all(raw.rd_att), live: live.collect(), raw })
+            let live = desc.iter().enumerate().filter(|(_, column)| !column.attisdropped).map(|(position, _)| position);
+            Some(Self { layouts: DatumLayout::all(raw.rd_att), live: live.collect(), raw })
         }
     }
 
@@ -120,16 +121,16 @@ impl Relation {
         // SAFETY: the relation is open, and a name is NUL-terminated.
         unsafe {
             let desc = pgrx::PgTupleDesc::from_pg_unchecked((*self.raw).rd_att);
-            let attribute = |own: &pg_sys::FormData_pg_attribute| Attribute {
-                number: own.attnum,
-                name: text::string(own.attname.data.as_ptr()),
-                type_oid: own.atttypid.to_u32(),
-                modifier: own.atttypmod,
-                collation: own.attcollation.to_u32(),
-                is_not_null: own.attnotnull,
-                is_virtual: own.attgenerated as u8 == b'v',
+            let attribute = |column: &pg_sys::FormData_pg_attribute| Attribute {
+                number: column.attnum,
+                name: text::string(column.attname.data.as_ptr()),
+                type_oid: column.atttypid.to_u32(),
+                modifier: column.atttypmod,
+                collation: column.attcollation.to_u32(),
+                is_not_null: column.attnotnull,
+                is_virtual: column.attgenerated as u8 == b'v',
             };
-            desc.iter().filter(|own| !own.attisdropped).map(attribute).collect()
+            desc.iter().filter(|column| !column.attisdropped).map(attribute).collect()
         }
     }
 
@@ -165,7 +166,7 @@ impl Relation {
         unsafe {
             let raw = pg_sys::index_open(index.oid.into(), Lock::AccessShare as i32);
             let is_default = |(position, number): (usize, &i16)| {
-                self.attributes().iter().find(|own| own.number == *number).is_some_and(|attribute| {
+                self.attributes().iter().find(|column| column.number == *number).is_some_and(|attribute| {
                     position < (*(*raw).rd_index).indnkeyatts as usize
                         && *(*raw).rd_indoption.add(position) == 0
                         && (*(*raw).rd_indcollation.add(position)).to_u32() == attribute.collation
@@ -180,7 +181,9 @@ impl Relation {
 
     pub fn has_generated_columns(&self) -> bool {
         // SAFETY: the relation is open.
-        unsafe { pgrx::PgTupleDesc::from_pg_unchecked((*self.raw).rd_att) }.iter().any(|own| own.attgenerated != 0)
+        unsafe { pgrx::PgTupleDesc::from_pg_unchecked((*self.raw).rd_att) }
+            .iter()
+            .any(|column| column.attgenerated != 0)
     }
 
     /// Whether row-level security is enabled on it.
@@ -288,6 +291,7 @@ fn with_class<T>(oid: Oid, read: fn(&pg_sys::FormData_pg_class) -> T) -> Option<
     }
 }
 
+/// A right on a table.
 #[derive(Clone, Copy)]
 pub enum Privilege {
     Select = pg_sys::ACL_SELECT as isize,
@@ -319,14 +323,14 @@ pub fn glimpse_family(oid: Oid) -> Vec<Oid> {
 }
 
 fn inheritors(oid: Oid, lock: i32) -> Vec<Oid> {
-    let is_shared = |own: &Oid| {
-        with_class(*own, |class| class.relpersistence as u8 != pg_sys::RELPERSISTENCE_TEMP).unwrap_or(false)
+    let is_shared = |member: &Oid| {
+        with_class(*member, |class| class.relpersistence as u8 != pg_sys::RELPERSISTENCE_TEMP).unwrap_or(false)
     };
     // SAFETY: it returns a list of OIDs.
     let find = || unsafe { raw_node::oids(ffi::find_all_inheritors(oid.into(), lock, std::ptr::null_mut())) };
     // The active snapshot decides whether a partition that is being detached still counts.
     let all = Snapshot::latest().activate(find);
-    all.into_iter().map(|own| own.to_u32()).filter(is_shared).collect()
+    all.into_iter().map(|member| member.to_u32()).filter(is_shared).collect()
 }
 
 /// The tables of which it is a partition or a child, at any depth. Takes no lock on them.

@@ -1,6 +1,6 @@
 //! The server's own comparisons and arithmetic, over values.
 
-use super::datum::{Holder, Layout};
+use super::datum::{DatumLayout, Holder};
 use super::types;
 use crate::batch::Value;
 use crate::dvm::evaluate::RangeTest;
@@ -18,7 +18,7 @@ pub fn comparator(ty: &Type) -> Comparator {
     assert!(ty.sortable, "type {} has no order", ty.sql);
     // SAFETY: the entry is valid, and lasts as long as the backend.
     let function = unsafe { &raw mut (*types::live_cache_entry(ty.oid.into())).cmp_proc_finfo };
-    let (layout, collation, holders) = (Layout::of(ty), ty.collation.into(), RefCell::<[Holder; 2]>::default());
+    let (layout, collation, holders) = (DatumLayout::of(ty), ty.collation.into(), RefCell::<[Holder; 2]>::default());
     Rc::new(move |a, b| {
         if a == b {
             return std::cmp::Ordering::Equal;
@@ -34,11 +34,13 @@ pub fn comparator(ty: &Type) -> Comparator {
 /// Divides numerics, in their stored form.
 pub fn divide(dividend: &[u8], divisor: &[u8]) -> Vec<u8> {
     // SAFETY: the function takes two numerics and allocates a third.
-    unsafe { quotient(pg_sys::numeric_div, [(Layout::Varlena, dividend.into()), (Layout::Varlena, divisor.into())]) }
+    unsafe {
+        quotient(pg_sys::numeric_div, [(DatumLayout::Varlena, dividend.into()), (DatumLayout::Varlena, divisor.into())])
+    }
 }
 
 pub fn divide_interval(dividend: &[u8], divisor: i64) -> Vec<u8> {
-    let operands = [(Layout::Fixed(16), dividend.into()), (Layout::Word(8), (divisor as f64).into())];
+    let operands = [(DatumLayout::Fixed(16), dividend.into()), (DatumLayout::Word(8), (divisor as f64).into())];
     // SAFETY: the function takes an interval and a float, and allocates an interval.
     unsafe { quotient(pg_sys::interval_div, operands) }
 }
@@ -47,7 +49,7 @@ pub fn divide_interval(dividend: &[u8], divisor: i64) -> Vec<u8> {
 /// `divide` takes operands of these layouts, and allocates a result like the first.
 unsafe fn quotient(
     divide: unsafe fn(pg_sys::FunctionCallInfo) -> pg_sys::Datum,
-    [dividend, divisor]: [(Layout, Value); 2],
+    [dividend, divisor]: [(DatumLayout, Value); 2],
 ) -> Vec<u8> {
     let [mut left, mut right] = <[Holder; 2]>::default();
     let operands = [left.hold(dividend.0, &dividend.1), right.hold(divisor.0, &divisor.1)];
@@ -61,7 +63,7 @@ unsafe fn quotient(
 }
 
 pub fn in_range(test: &RangeTest, key: &Type) -> InRange {
-    let (layouts, offset) = ([Layout::of(key), Layout::of(&test.ty)], test.offset.clone());
+    let (layouts, offset) = ([DatumLayout::of(key), DatumLayout::of(&test.ty)], test.offset.clone());
     let mut function = pg_sys::FmgrInfo::default();
     // SAFETY: it fills in the struct.
     unsafe { pg_sys::fmgr_info(test.function.into(), &raw mut function) };

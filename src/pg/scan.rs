@@ -1,6 +1,6 @@
 //! Reads tables directly, in sequence or through a B-tree. No rights or policies are checked.
 
-use super::datum::{self, Holder, Layout};
+use super::datum::{self, DatumLayout, Holder};
 use super::{Oid, Relation, Snapshot, check_for_interrupts, in_transaction_memory, may_release};
 use crate::batch::{Row, Value};
 use crate::dvm::state::{Address, Condition as Key, Direction, Test};
@@ -70,6 +70,7 @@ impl Relation {
     }
 }
 
+/// Reads a table's rows through a B-tree.
 pub struct IndexScan<'a> {
     relation: &'a Relation,
     index: pg_sys::Relation,
@@ -83,7 +84,7 @@ pub struct IndexScan<'a> {
     current: pg_sys::IndexScanDesc,
     is_on_row: bool,
     /// Scan keys that are ready but for their arguments.
-    prepared: Vec<((usize, Test), pg_sys::ScanKeyData, Layout)>,
+    prepared: Vec<((usize, Test), pg_sys::ScanKeyData, DatumLayout)>,
     keys: Vec<pg_sys::ScanKeyData>,
     holders: Vec<Holder>,
     borrowed: PhantomData<&'a Snapshot>,
@@ -122,8 +123,8 @@ impl<'a> IndexScan<'a> {
         }
     }
 
-    fn prepare(&mut self, column: usize, test: Test) -> (pg_sys::ScanKeyData, Layout) {
-        if let Some((_, key, layout)) = self.prepared.iter().find(|(own, ..)| *own == (column, test)) {
+    fn prepare(&mut self, column: usize, test: Test) -> (pg_sys::ScanKeyData, DatumLayout) {
+        if let Some((_, key, layout)) = self.prepared.iter().find(|(known, ..)| *known == (column, test)) {
             return (*key, *layout);
         }
         let mut key = pg_sys::ScanKeyData::default();
@@ -145,7 +146,7 @@ impl<'a> IndexScan<'a> {
                 0.into(),
             );
             match *form.indkey.values.as_ptr().add(column) {
-                0 => Layout::all(index.rd_att)[column],
+                0 => DatumLayout::all(index.rd_att)[column],
                 attribute => self.relation.layouts[attribute as usize - 1],
             }
         });

@@ -3,14 +3,16 @@
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 use std::ffi::{CStr, CString};
 
+/// Who may change a setting, and when.
 #[derive(Clone, Copy)]
 pub enum SetBy {
     Reload,
     User,
 }
 
+/// What a setting's number counts.
 #[derive(Clone, Copy)]
-pub enum Unit {
+pub enum SettingUnit {
     None,
     Megabytes,
     Seconds,
@@ -25,6 +27,7 @@ impl SetBy {
     }
 }
 
+/// A setting that is on or off.
 pub struct Switch(GucSetting<bool>);
 
 impl Switch {
@@ -41,9 +44,10 @@ impl Switch {
     }
 }
 
-pub struct Number(GucSetting<i32>);
+/// A setting that is an integer.
+pub struct NumberSetting(GucSetting<i32>);
 
-impl Number {
+impl NumberSetting {
     pub const fn new(default: i32) -> Self {
         Self(GucSetting::<i32>::new(default))
     }
@@ -52,13 +56,13 @@ impl Number {
         &'static self,
         name: &'static CStr,
         by: SetBy,
-        (least, most, unit): (i32, i32, Unit),
+        (least, most, unit): (i32, i32, SettingUnit),
         description: &'static CStr,
     ) {
         let flags = match unit {
-            Unit::None => GucFlags::default(),
-            Unit::Megabytes => GucFlags::UNIT_MB,
-            Unit::Seconds => GucFlags::UNIT_S,
+            SettingUnit::None => GucFlags::default(),
+            SettingUnit::Megabytes => GucFlags::UNIT_MB,
+            SettingUnit::Seconds => GucFlags::UNIT_S,
         };
         GucRegistry::define_int_guc(name, description, c"", &self.0, least, most, by.context(), flags);
     }
@@ -81,7 +85,7 @@ unsafe extern "C-unwind" fn is_schedule(
     unsafe {
         super::boundary(|| {
             Schedule::parse(&CStr::from_ptr(*value).to_string_lossy())
-                .is_ok_and(|own| !matches!(own, Schedule::Calculated))
+                .is_ok_and(|schedule| !matches!(schedule, Schedule::Calculated))
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Runs SQL through the Server Programming Interface.
 
-use super::datum::{self, Layout};
+use super::datum::{self, DatumLayout};
 use super::{Local, Oid, Snapshot, Transient, boundary, catch, raw_node, text};
 use crate::batch::{Row, Value};
 use crate::error::{Error, SqlState};
@@ -93,6 +93,7 @@ fn register(relations: &[Named]) {
     }
 }
 
+/// How a statement is prepared.
 #[derive(Clone, Copy, Default)]
 pub struct Options {
     /// The current role needs no privilege on the tables that the statement itself names. Those
@@ -140,7 +141,7 @@ pub(super) unsafe fn after_analysis(state: *mut pg_sys::ParseState, query: *mut 
 #[repr(C)]
 pub(super) struct Receiver<'a> {
     base: pg_sys::DestReceiver,
-    layouts: Vec<Layout>,
+    layouts: Vec<DatumLayout>,
     /// Empty between rows.
     row: Vec<Value<'a>>,
     visit: &'a mut dyn FnMut(&[Value]),
@@ -148,7 +149,7 @@ pub(super) struct Receiver<'a> {
 
 unsafe extern "C-unwind" fn start(this: *mut pg_sys::DestReceiver, _: i32, desc: pg_sys::TupleDesc) {
     // SAFETY: the server passes the receiver that it was given.
-    unsafe { boundary(|| (*this.cast::<Receiver>()).layouts = Layout::all(desc)) }
+    unsafe { boundary(|| (*this.cast::<Receiver>()).layouts = DatumLayout::all(desc)) }
 }
 
 unsafe extern "C-unwind" fn receive(slot: *mut pg_sys::TupleTableSlot, this: *mut pg_sys::DestReceiver) -> bool {

@@ -1,6 +1,6 @@
 //! Where the calendar and the session's time zone make time uneven.
 
-use super::datum::Layout;
+use super::datum::DatumLayout;
 use crate::batch::Value;
 use crate::dvm::types::Type;
 use pgrx::pg_sys::{self, Datum};
@@ -79,7 +79,7 @@ pub fn shifts_evenly(ty: &Type, interval: &Value, subtract: bool) -> Option<Box<
         }
         let (mut holder, around) =
             (super::datum::Holder::default(), [-1, 0, 1].map(|side| time + side * (REACH + LEEWAY)));
-        let interval = Some(holder.hold(Layout::Fixed(16), &interval));
+        let interval = Some(holder.hold(DatumLayout::Fixed(16), &interval));
         let keeps_distances = |moved: [i64; 3]| (0..2).all(|n| moved[n + 1] - moved[n] == REACH + LEEWAY);
         // SAFETY: each function is given a time, and the first also an interval.
         let is_even = unsafe {

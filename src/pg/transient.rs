@@ -1,15 +1,16 @@
 //! Rows that SQL can read by name: an ephemeral named relation over a tuplestore.
 
-use super::datum::{Holder, Layout};
+use super::datum::{DatumLayout, Holder};
 use super::{in_transaction_memory, may_release, text};
 use crate::batch::Value;
 use crate::dvm::types::ColumnType;
 use pgrx::pg_sys;
 
+/// Rows that a statement can read by name, in memory or in a temporary file.
 pub struct Transient {
     pub(super) desc: pg_sys::TupleDesc,
     pub(super) store: *mut pg_sys::Tuplestorestate,
-    layouts: Vec<Layout>,
+    layouts: Vec<DatumLayout>,
     holders: Vec<Holder>,
     datums: Vec<pg_sys::Datum>,
     nulls: Vec<bool>,
@@ -34,7 +35,7 @@ impl Transient {
     unsafe fn with_descriptor(desc: pg_sys::TupleDesc) -> Self {
         // SAFETY: the caller hands over a valid descriptor.
         let (layouts, store) =
-            unsafe { (Layout::all(desc), pg_sys::tuplestore_begin_heap(false, false, pg_sys::work_mem)) };
+            unsafe { (DatumLayout::all(desc), pg_sys::tuplestore_begin_heap(false, false, pg_sys::work_mem)) };
         let width = layouts.len();
         Self {
             desc,

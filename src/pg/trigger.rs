@@ -1,12 +1,13 @@
 //! What triggers and event triggers are called with, and which triggers a table has.
 
 use super::call::Call;
-use super::datum::{self, Layout};
+use super::datum::{self, DatumLayout};
 use super::{Oid, Relation, raw_node, text};
 use crate::batch::{Value, Values};
 use crate::error::{Error, SqlState};
 use pgrx::pg_sys;
 
+/// A trigger on a table.
 pub struct Trigger {
     pub name: String,
     pub arguments: Vec<String>,
@@ -30,13 +31,13 @@ impl Relation {
         // SAFETY: the relation is open, and its descriptor has that many triggers.
         unsafe {
             let Some(desc) = (*self.raw).trigdesc.as_ref() else { return Vec::new() };
-            let trigger = |own: &pg_sys::Trigger| Trigger {
-                name: text::string(own.tgname),
-                arguments: (0..own.tgnargs as usize).map(|n| text::string(*own.tgargs.add(n))).collect(),
-                always: own.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ALWAYS,
-                is_disabled: own.tgenabled as u8 == pg_sys::TRIGGER_DISABLED,
-                is_conditional: !own.tgqual.is_null(),
-                is_deferrable: own.tgdeferrable,
+            let trigger = |raw: &pg_sys::Trigger| Trigger {
+                name: text::string(raw.tgname),
+                arguments: (0..raw.tgnargs as usize).map(|n| text::string(*raw.tgargs.add(n))).collect(),
+                always: raw.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ALWAYS,
+                is_disabled: raw.tgenabled as u8 == pg_sys::TRIGGER_DISABLED,
+                is_conditional: !raw.tgqual.is_null(),
+                is_deferrable: raw.tgdeferrable,
             };
             std::slice::from_raw_parts(desc.triggers, desc.numtriggers as usize).iter().map(trigger).collect()
         }
@@ -65,8 +66,9 @@ impl Relation {
 }
 
 /// Reads some attributes of a table's rows, which ascend. It is good until the table is altered.
-pub struct AttributeReader(Vec<(usize, Layout)>);
+pub struct AttributeReader(Vec<(usize, DatumLayout)>);
 
+/// A call of a trigger's function.
 pub struct Firing<'a>(&'a pg_sys::TriggerData);
 
 impl Call<'_> {

@@ -7,6 +7,7 @@ use crate::batch::Value;
 use pgrx::pg_sys;
 use std::ptr::null_mut;
 
+/// Writes the rows of one table.
 pub struct Writer<'a> {
     relation: &'a Relation,
     state: *mut pg_sys::EState,

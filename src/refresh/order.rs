@@ -40,13 +40,13 @@ pub fn with_upstream(ids: impl IntoIterator<Item = i64>, lock: Lock, follow: imp
 /// Whether the stream table is in a diamond group, whatever the schedules are.
 pub fn is_in_diamond(id: i64) -> bool {
     let (schedule, snapshot) = (Schedule::Every(Duration::ZERO), Snapshot::latest());
-    let table = |definition: Definition| graph::Table {
+    let table = |definition: Definition| graph::GraphTable {
         id: definition.id,
         result: definition.result,
         reads: Reader::of(definition.id, &snapshot).iter().map(|reader| reader.relation).collect(),
         schedule: Some(schedule.clone()),
         atomic: definition.is_atomic,
-        restless: false,
+        is_always_due: false,
     };
     let tables: Vec<_> = Definition::all().into_iter().map(table).collect();
     graph::units(&tables, &schedule).iter().any(|unit| unit.members.len() > 1 && unit.members.contains(&id))

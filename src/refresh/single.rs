@@ -125,8 +125,10 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
     let crash = || (compiled.build.unlogged && Frontier::has_crashed(id)).then(|| storage::EMPTIED.into());
     let forced = frontier.recompute.take().or_else(|| pending.reason.clone()).or_else(crash);
     let (load, is_by_hand) = (pending.load(), is_named && request.cause == Cause::Hand);
-    let has_work =
-        forced.is_some() || load.changes > 0 || compiled.build.restless || is_by_hand && definition.mode == Mode::Full;
+    let has_work = forced.is_some()
+        || load.changes > 0
+        || compiled.build.is_always_due
+        || is_by_hand && definition.mode == Mode::Full;
     if !has_work && !is_by_hand && pending.oldest.is_none() {
         Failures::clear(id);
         return;
@@ -163,7 +165,7 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
     }
     let (xmax, running) = snapshot.horizon();
     frontier.position =
-        Position { xmax, running, own: (transaction::xid(), sequence), state_is_stale: outcome.state_is_stale };
+        Position { xmax, running, refresher: (transaction::xid(), sequence), state_is_stale: outcome.state_is_stale };
     frontier.data_timestamp = Some(data_timestamp(compiled, request));
     record(compiled, frontier, outcome, (start, request), is_by_hand);
 }

@@ -25,6 +25,7 @@ const AFTER_BLOCKING: (Duration, Duration) = (Duration::from_millis(10), Duratio
 /// A change may have cured a failure, and so cuts the pause to this.
 const AFTER_CHANGE: Duration = Duration::from_secs(2);
 
+/// How a job has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Done,
@@ -64,6 +65,7 @@ impl Counters {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket(u64);
 
+/// A refresh that has been started.
 #[derive(Debug)]
 pub struct Dispatch {
     pub ticket: Ticket,
@@ -136,6 +138,7 @@ impl Run {
     }
 }
 
+/// The refreshes that are wanted, and those that are running.
 #[derive(Default)]
 pub struct Queue {
     units: Vec<Unit>,
@@ -177,7 +180,7 @@ impl Queue {
         if let (Some(_), Some(waiting)) = (state.setback.take(), &mut state.waiting) {
             waiting.ready = waiting.ready.min(now);
         }
-        if self.units[position].restless {
+        if self.units[position].is_always_due {
             self.enqueue(position, self.entry(position, refreshed.unwrap_or(now), now));
         }
     }
@@ -290,7 +293,7 @@ impl Queue {
             state.took = now - run.started;
             if outcome == Outcome::Done {
                 state.setback = None;
-                if self.units[position].restless {
+                if self.units[position].is_always_due {
                     let entry = self.entry(position, run.started, now);
                     self.enqueue(position, Waiting { ready: entry.ready.max(now + RESTLESS_PAUSE), ..entry });
                 }

@@ -6,7 +6,8 @@ use crate::support::*;
 
 #[test]
 fn every_stable_built_in_function_is_in_a_list() {
-    let lines = include_str!("../../src/frontend/stable_functions.txt").lines().filter(|line| !line.starts_with(['#', '[']));
+    let lines =
+        include_str!("../../src/frontend/stable_functions.txt").lines().filter(|line| !line.starts_with(['#', '[']));
     let entries: Vec<_> = lines.flat_map(str::split_whitespace).map(|entry| entry.replace('*', "%")).collect();
     let db = Database::create();
     let unlisted = db.values(&format!(

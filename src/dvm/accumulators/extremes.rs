@@ -43,7 +43,7 @@ impl Extremes {
         if self.bound().is_some_and(|bound| order(value, bound).is_gt()) {
             return;
         }
-        match self.entries.binary_search_by(|(own, _)| order(own, value)) {
+        match self.entries.binary_search_by(|(kept, _)| order(kept, value)) {
             Ok(position) => {
                 self.entries[position].1 += weight;
                 let is_bound = self.truncated && position + 1 == self.entries.len();
@@ -65,8 +65,8 @@ impl Extremes {
 
     pub fn merge(&mut self, other: Self, order: &Comparator) {
         self.count += other.count;
-        if let Some(bound) = other.bound().filter(|bound| self.bound().is_none_or(|own| order(bound, own).is_lt())) {
-            self.entries.retain(|(own, _)| order(own, bound).is_le());
+        if let Some(bound) = other.bound().filter(|bound| self.bound().is_none_or(|kept| order(bound, kept).is_lt())) {
+            self.entries.retain(|(kept, _)| order(kept, bound).is_le());
             if self.entries.last().is_none_or(|(last, _)| last != bound) {
                 self.entries.push((bound.clone(), 0));
             }

@@ -11,6 +11,7 @@ type Fields = [i128; 3];
 const EXTREMES: [Fields; 2] =
     [[i64::MAX as i128, i32::MAX as i128, i32::MAX as i128], [i64::MIN as i128, i32::MIN as i128, i32::MIN as i128]];
 
+/// The sum of some intervals, part by part.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Intervals {
     count: i64,
@@ -42,8 +43,8 @@ impl Intervals {
 
     pub fn merge(&mut self, other: Self) {
         self.count += other.count;
-        self.totals.iter_mut().zip(other.totals).for_each(|(own, other)| *own += other);
-        self.extremes.iter_mut().zip(other.extremes).for_each(|(own, other)| *own += other);
+        self.totals.iter_mut().zip(other.totals).for_each(|(total, other)| *total += other);
+        self.extremes.iter_mut().zip(other.extremes).for_each(|(total, other)| *total += other);
     }
 
     pub fn finish(&self, mean: bool, has_infinities: bool, server: &dyn Evaluate) -> Result<Value<'static>> {

@@ -19,6 +19,7 @@ const INFINITY: usize = 1;
 const NEGATIVE_INFINITY: usize = 2;
 const NEGATIVE_ZERO: usize = 3;
 
+/// An exact sum, from which values can also be taken.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sum {
     /// The inputs that are not NULL.
@@ -125,7 +126,7 @@ impl Sum {
     }
 
     fn count_scale(&mut self, scale: i32, weight: i64) {
-        match self.scales.iter().position(|(own, _)| *own == scale) {
+        match self.scales.iter().position(|(known, _)| *known == scale) {
             _ if scale == 0 || weight == 0 => {}
             Some(position) if self.scales[position].1 == -weight => drop(self.scales.remove(position)),
             Some(position) => self.scales[position].1 += weight,
@@ -136,7 +137,7 @@ impl Sum {
     pub fn merge(&mut self, family: Family, other: Self) {
         self.count += other.count;
         self.finite.merge(radix(family), other.finite);
-        self.specials.iter_mut().zip(other.specials).for_each(|(own, other)| *own += other);
+        self.specials.iter_mut().zip(other.specials).for_each(|(count, other)| *count += other);
         other.scales.into_iter().for_each(|(scale, weight)| self.count_scale(scale, weight));
     }
 

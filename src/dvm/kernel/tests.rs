@@ -72,7 +72,7 @@ fn evaluate(kernel: &Kernel, row: &Row) -> Result<Value<'static>, Fails> {
         Kernel::Compare(ordering, negated, operands) => {
             boolean(pair(operands)?.map(|(a, b)| (a.compare(&b) == *ordering) != *negated))
         }
-        Kernel::Spelled(inner, bytes) => boolean(evaluate(inner, row)?.bytes().map(|own| own == bytes)),
+        Kernel::Spelled(inner, bytes) => boolean(evaluate(inner, row)?.bytes().map(|value| value == bytes)),
         Kernel::And(parts) => decided_by(parts, 0)?,
         Kernel::Or(parts) => decided_by(parts, 1)?,
         Kernel::Not(inner) => boolean(evaluate(inner, row)?.word().map(|word| word == 0)),
@@ -101,23 +101,30 @@ fn kernels(depth: u32) -> [Kernels; 4] {
         ];
     }
     let [integer, bigint, numeric, boolean] = kernels(depth - 1);
-    let choose =
-        |own: &Kernels| [boolean.clone(), own.clone(), own.clone()].prop_map(|parts| Kernel::Choose(parts.into()));
+    let choose = |operand: &Kernels| {
+        [boolean.clone(), operand.clone(), operand.clone()].prop_map(|parts| Kernel::Choose(parts.into()))
+    };
     let whole = prop_oneof![integer.clone(), bigint.clone()].boxed();
-    let numbers = |own: &Kernels, number: Number| {
+    let numbers = |operand: &Kernels, number: Number| {
         use Arithmetic::*;
-        let operands =
-            (select(&[Add, Add, Subtract, Multiply, Multiply, Divide, Remainder][..]), [own.clone(), own.clone()]);
+        let operands = (
+            select(&[Add, Add, Subtract, Multiply, Multiply, Divide, Remainder][..]),
+            [operand.clone(), operand.clone()],
+        );
         prop_oneof![
-            1 => own.clone(),
+            1 => operand.clone(),
             4 => operands.prop_map(move |(operation, operands)| Kernel::Arithmetic(operation, number, operands.into())),
             1 => whole.clone().prop_map(move |inner| Kernel::Cast(number, inner.into())),
-            2 => choose(own),
+            2 => choose(operand),
         ]
         .boxed()
     };
-    let compare = |own: &Kernels| {
-        (select(&[Ordering::Less, Ordering::Equal, Ordering::Greater][..]), any::<bool>(), [own.clone(), own.clone()])
+    let compare = |operand: &Kernels| {
+        (
+            select(&[Ordering::Less, Ordering::Equal, Ordering::Greater][..]),
+            any::<bool>(),
+            [operand.clone(), operand.clone()],
+        )
             .prop_map(|(ordering, negated, operands)| Kernel::Compare(ordering, negated, operands.into()))
     };
     let anything = prop_oneof![whole.clone(), numeric.clone(), boolean.clone(), Just(column(TEXT))];

@@ -18,13 +18,13 @@ pub struct Fold {
 
 /// One aggregate function of a grouping.
 #[derive(Clone, Debug)]
-pub struct Call {
+pub struct AggregateCall {
     pub column: Column,
     pub expr: Expr,
     pub fold: Option<Fold>,
 }
 
-impl Call {
+impl AggregateCall {
     pub fn folded(column: Column, fold: Fold) -> Self {
         let distinct = if fold.distinct { "DISTINCT " } else { "" };
         let argument = fold.argument.as_ref().map_or("*".into(), Column::to_string);
@@ -41,7 +41,7 @@ impl Call {
 #[derive(Clone, Debug)]
 pub struct Aggregate {
     pub keys: Vec<Column>,
-    pub calls: Vec<Call>,
+    pub calls: Vec<AggregateCall>,
     /// The argument of a count. Where equal keys can differ, a group shows those of a row that counts.
     pub spelled_by: Option<Column>,
 }

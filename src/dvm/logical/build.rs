@@ -47,12 +47,12 @@ impl OpTree {
             return id;
         }
         let first = &self[node.inputs[0]].columns;
-        let own: Vec<_> = predicates.extract_if(.., |predicate| predicate.columns.is_subset(first)).collect();
-        if own.is_empty() {
+        let local: Vec<_> = predicates.extract_if(.., |predicate| predicate.columns.is_subset(first)).collect();
+        if local.is_empty() {
             return id;
         }
         let (op, mut inputs) = (node.op.clone(), node.inputs.clone());
-        inputs[0] = self.filter(inputs[0], own);
+        inputs[0] = self.filter(inputs[0], local);
         self.add(op, inputs)
     }
 

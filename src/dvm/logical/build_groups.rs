@@ -1,6 +1,6 @@
 //! Builds groupings.
 
-use super::aggregate::{Aggregate, Call, Fold};
+use super::aggregate::{Aggregate, AggregateCall, Fold};
 use super::tree::{NodeId, Op, OpTree};
 use crate::dvm::expr::Expr;
 use crate::dvm::types::Column;
@@ -14,7 +14,7 @@ impl OpTree {
     }
 
     /// Returns the node and the columns that hold `keys` in it.
-    pub fn aggregate(&mut self, input: NodeId, keys: Vec<Column>, calls: Vec<Call>) -> (NodeId, Vec<Column>) {
+    pub fn aggregate(&mut self, input: NodeId, keys: Vec<Column>, calls: Vec<AggregateCall>) -> (NodeId, Vec<Column>) {
         let mut unique = Vec::new();
         keys.iter().for_each(|key| unique.extend((!unique.contains(key)).then(|| key.clone())));
         let folds: Option<Vec<_>> = calls.iter().map(|call| call.fold.clone()).collect();
@@ -55,7 +55,7 @@ impl OpTree {
         let (rows, mut keys) = self.union(branches);
         let arguments = keys.split_off(keys.len() - calls.len());
         let plain = |((column, fold), argument): ((Column, Fold), Column)| {
-            Call::folded(column, Fold { argument: Some(argument), distinct: false, ..fold })
+            AggregateCall::folded(column, Fold { argument: Some(argument), distinct: false, ..fold })
         };
         self.aggregate(rows, keys, calls.into_iter().zip(arguments).map(plain).collect())
     }

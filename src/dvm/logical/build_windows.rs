@@ -2,7 +2,7 @@
 
 use super::frame::Frame;
 use super::tree::{Limit, NodeId, Op, OpTree};
-use super::window::{Call, Function, Strategy, Window};
+use super::window::{Strategy, Window, WindowCall, WindowFunction};
 use crate::dvm::accumulators::Method;
 use crate::dvm::expr::{Expr, SortKey};
 use crate::dvm::kernel::Kernel;
@@ -10,13 +10,19 @@ use crate::dvm::types::{Column, Columns, Family};
 
 impl OpTree {
     /// Adds the calls that the given ones need beside them.
-    pub fn window(&mut self, input: NodeId, partition: Vec<Column>, order: Vec<SortKey>, given: Vec<Call>) -> NodeId {
+    pub fn window(
+        &mut self,
+        input: NodeId,
+        partition: Vec<Column>,
+        order: Vec<SortKey>,
+        given: Vec<WindowCall>,
+    ) -> NodeId {
         let (mut calls, bigint) = (Vec::new(), self.types.bigint.clone());
         for mut call in given {
             let (strategy, frame, reads) = (call.strategy(), call.frame.clone(), call.reads.clone());
             let mut helper = |ty, sql, function| {
                 let column = self.column(ty);
-                calls.push(Call {
+                calls.push(WindowCall {
                     column: column.clone(),
                     name: None,
                     sql,
@@ -27,15 +33,17 @@ impl OpTree {
                 column
             };
             match &mut call.function {
-                Function::Rank(number) => *number = Some(helper(&bigint, "row_number()".into(), Function::RowNumber)),
-                Function::Fold { method, argument, sliding }
+                WindowFunction::Rank(number) => {
+                    *number = Some(helper(&bigint, "row_number()".into(), WindowFunction::RowNumber))
+                }
+                WindowFunction::Fold { method, argument, sliding }
                     if strategy == Strategy::Moving && frame.trails_by_value() && subtracts(*method, argument) =>
                 {
                     let count = format!("count({})", argument.as_ref().map_or("*".into(), Column::to_string));
                     let key = &order[0].column;
                     *sliding = Some([
-                        helper(&bigint, count, Function::Derived),
-                        helper(&key.ty, format!("first_value({key})"), Function::Derived),
+                        helper(&bigint, count, WindowFunction::Derived),
+                        helper(&key.ty, format!("first_value({key})"), WindowFunction::Derived),
                     ]);
                 }
                 _ => {}
@@ -52,14 +60,14 @@ impl OpTree {
         name: &str,
         partition: Vec<Column>,
         order: Vec<SortKey>,
-        functions: &[Function],
+        functions: &[WindowFunction],
     ) -> Vec<Column> {
         let bigint = self.types.bigint.clone();
         let calls: Vec<_> = functions
             .iter()
             .map(|function| {
-                let sql = if matches!(function, Function::RowNumber) { "row_number()" } else { "rank()" };
-                Call {
+                let sql = if matches!(function, WindowFunction::RowNumber) { "row_number()" } else { "rank()" };
+                WindowCall {
                     column: self.column(&bigint),
                     name: Some(name.into()),
                     sql: sql.into(),
@@ -84,7 +92,7 @@ impl OpTree {
         if !self[input].free.is_empty() || !self.can_change(input) {
             return self.add(Op::Limit(limit), [input]);
         }
-        let functions = [Function::RowNumber, Function::Rank(None)];
+        let functions = [WindowFunction::RowNumber, WindowFunction::Rank(None)];
         let ranks = self.rank(&mut input, "LIMIT", Vec::new(), limit.order, &functions);
         let last = limit.count.map(|count| if count == 0 { 0 } else { count.saturating_add(limit.offset) });
         let mut bounds = Vec::from_iter(last.map(|last| self.at_most(&ranks[usize::from(limit.with_ties)], last)));

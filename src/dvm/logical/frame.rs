@@ -4,7 +4,7 @@ use crate::dvm::evaluate::RangeTest;
 
 /// What a frame's offsets count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mode {
+pub enum FrameMode {
     Rows,
     #[default]
     Range,
@@ -29,7 +29,7 @@ pub enum Bound {
 /// The rows that a function sees from the current one.
 #[derive(Clone, Debug, Default)]
 pub struct Frame {
-    pub mode: Mode,
+    pub mode: FrameMode,
     pub start: Bound,
     pub end: Bound,
     /// It has an EXCLUDE clause, or an offset that is not a plain constant or can point the wrong way.
@@ -40,7 +40,7 @@ pub struct Frame {
 impl Frame {
     pub fn whole() -> Self {
         let sql = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING".into();
-        Self { mode: Mode::Rows, sql, ..Self::default() }
+        Self { mode: FrameMode::Rows, sql, ..Self::default() }
     }
 
     /// How many rows before and after the current one a ROWS frame names.

@@ -1,6 +1,6 @@
 //! INTERSECT and EXCEPT: count each row's copies on either side, then give as many as are due.
 
-use super::aggregate::{Aggregate, Call};
+use super::aggregate::{Aggregate, AggregateCall};
 use crate::dvm::expr::Expr;
 use crate::dvm::logical::tree::{NodeId, Op, OpTree};
 use crate::dvm::types::Column;
@@ -35,7 +35,8 @@ impl OpTree {
         let [left, right] = [0, 1].map(|_| self.column(&types.bigint));
         // The rows that come out are those of the left side.
         let spelled_by = Some(marks[0].clone());
-        let calls = [&left, &right].into_iter().zip(marks).map(|(count, mark)| Call::count(count.clone(), Some(mark)));
+        let calls =
+            [&left, &right].into_iter().zip(marks).map(|(count, mark)| AggregateCall::count(count.clone(), Some(mark)));
         let counted =
             self.add(Op::Aggregate(Aggregate { keys: keys.clone(), calls: calls.collect(), spelled_by }), [both]);
         let (copies, repeated) = match operation {

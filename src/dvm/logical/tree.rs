@@ -9,6 +9,7 @@ use crate::dvm::expr::{Expr, SortKey};
 use crate::dvm::types::{Column, Columns, Type};
 use std::rc::Rc;
 
+/// A node's place in its tree. It is greater than those of its inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub usize);
 
@@ -25,6 +26,7 @@ pub struct Table {
     pub indexed: Vec<String>,
 }
 
+/// The reading of some columns of a table.
 #[derive(Clone, Debug)]
 pub struct Scan {
     pub table: Rc<Table>,
@@ -32,6 +34,7 @@ pub struct Scan {
     pub fields: Vec<(Column, String)>,
 }
 
+/// Which rows a test for a match keeps.
 #[derive(Clone, Debug)]
 pub enum Match {
     Semi,
@@ -40,12 +43,14 @@ pub enum Match {
     Mark(Column),
 }
 
+/// Which sides of an outer join keep their rows that have no match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Padding {
     Left,
     Full,
 }
 
+/// How a subquery's rows become one value.
 #[derive(Clone, Debug)]
 pub enum Collect {
     Exists,
@@ -53,6 +58,7 @@ pub enum Collect {
     Array(Column, Vec<SortKey>),
 }
 
+/// ORDER BY with LIMIT and OFFSET.
 #[derive(Clone, Debug)]
 pub struct Limit {
     pub order: Vec<SortKey>,
@@ -70,6 +76,7 @@ pub enum Afresh {
     NoRule(String),
 }
 
+/// What a node computes of its inputs.
 #[derive(Clone, Debug)]
 pub enum Op {
     Scan(Scan),
@@ -106,6 +113,7 @@ pub enum Op {
     },
 }
 
+/// An operator with its inputs, and the columns that it gives.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub op: Op,
@@ -200,6 +208,7 @@ pub struct Builtins {
     pub bytes: Rc<Type>,
 }
 
+/// The nodes of one query.
 #[derive(Debug)]
 pub struct OpTree {
     nodes: Vec<Node>,

@@ -1,6 +1,6 @@
 //! Window functions that share a partitioning and an order, and LIMIT and DISTINCT ON as ranks.
 
-use super::frame::{Bound, Frame, Mode};
+use super::frame::{Bound, Frame, FrameMode};
 use crate::dvm::accumulators::Method;
 use crate::dvm::expr::SortKey;
 use crate::dvm::types::{Column, Columns};
@@ -12,7 +12,7 @@ const MAX_INDEXED_KEYS: usize = 30;
 
 /// What a window function computes.
 #[derive(Clone, Debug)]
-pub enum Function {
+pub enum WindowFunction {
     RowNumber,
     /// With the row number that it is derived from.
     Rank(Option<Column>),
@@ -70,7 +70,7 @@ impl Strategy {
 
 /// One window function.
 #[derive(Clone, Debug)]
-pub struct Call {
+pub struct WindowCall {
     pub column: Column,
     /// The function that the user wrote. `None` for one that only serves another.
     pub name: Option<String>,
@@ -78,22 +78,25 @@ pub struct Call {
     pub sql: String,
     pub reads: Columns,
     pub frame: Frame,
-    pub function: Function,
+    pub function: WindowFunction,
 }
 
-impl Call {
+impl WindowCall {
     pub fn strategy(&self) -> Strategy {
         let frame = &self.frame;
         match &self.function {
-            Function::RowNumber => Strategy::Ordinal,
-            Function::Rank(_) | Function::DenseRank => Strategy::PeerCount,
-            Function::Shift { by, .. } if by.abs() <= MAX_REACH => Strategy::Neighbour,
-            Function::Other | Function::Shift { .. } => Strategy::Recompute,
-            Function::Nth(_, n) if !(1..=MAX_REACH).contains(n) => Strategy::Recompute,
-            _ if frame.excludes || frame.mode == Mode::Groups || frame.reach().iter().any(|rows| *rows > MAX_REACH) => {
+            WindowFunction::RowNumber => Strategy::Ordinal,
+            WindowFunction::Rank(_) | WindowFunction::DenseRank => Strategy::PeerCount,
+            WindowFunction::Shift { by, .. } if by.abs() <= MAX_REACH => Strategy::Neighbour,
+            WindowFunction::Other | WindowFunction::Shift { .. } => Strategy::Recompute,
+            WindowFunction::Nth(_, n) if !(1..=MAX_REACH).contains(n) => Strategy::Recompute,
+            _ if frame.excludes
+                || frame.mode == FrameMode::Groups
+                || frame.reach().iter().any(|rows| *rows > MAX_REACH) =>
+            {
                 Strategy::Recompute
             }
-            Function::Fold { sliding: Some(_), .. } | Function::Derived => Strategy::Sliding,
+            WindowFunction::Fold { sliding: Some(_), .. } | WindowFunction::Derived => Strategy::Sliding,
             _ => match (&frame.start, &frame.end) {
                 (Bound::Unbounded, Bound::Unbounded) => Strategy::Whole,
                 (Bound::Unbounded, _) => Strategy::Running,
@@ -106,17 +109,17 @@ impl Call {
     /// Whether its value depends on the order among peers.
     pub fn tells_peers_apart(&self) -> bool {
         match self.function {
-            Function::RowNumber | Function::Shift { .. } => true,
-            Function::Rank(_) | Function::DenseRank | Function::Other => false,
+            WindowFunction::RowNumber | WindowFunction::Shift { .. } => true,
+            WindowFunction::Rank(_) | WindowFunction::DenseRank | WindowFunction::Other => false,
             // EXCLUDE goes by peers.
-            _ => self.frame.mode == Mode::Rows && !self.frame.excludes,
+            _ => self.frame.mode == FrameMode::Rows && !self.frame.excludes,
         }
     }
 
     fn helpers(&self) -> Vec<Column> {
         match &self.function {
-            Function::Rank(number) => Vec::from_iter(number.clone()),
-            Function::Fold { sliding: Some(helpers), .. } => helpers.to_vec(),
+            WindowFunction::Rank(number) => Vec::from_iter(number.clone()),
+            WindowFunction::Fold { sliding: Some(helpers), .. } => helpers.to_vec(),
             _ => Vec::new(),
         }
     }
@@ -128,7 +131,7 @@ pub struct Window {
     pub partition: Vec<Column>,
     pub order: Vec<SortKey>,
     /// A call comes after those that it reads.
-    pub calls: Vec<Call>,
+    pub calls: Vec<WindowCall>,
     /// Rows past this rank have no values and are not output.
     pub cap: Option<(Column, i64)>,
 }
@@ -158,19 +161,20 @@ impl Window {
 
     /// Whether one change can alter the values of all the rows after it.
     pub fn shifts_rows(&self) -> bool {
-        let shifts = |call: &Call| !matches!(call.strategy(), Strategy::Neighbour | Strategy::Moving);
+        let shifts = |call: &WindowCall| !matches!(call.strategy(), Strategy::Neighbour | Strategy::Moving);
         self.cap.is_none() && self.calls.iter().any(shifts)
     }
 
     pub fn retain(&mut self, needed: &Columns) {
         let helpers: Columns =
-            self.calls.iter().filter(|call| needed.contains(&call.column)).flat_map(Call::helpers).collect();
+            self.calls.iter().filter(|call| needed.contains(&call.column)).flat_map(WindowCall::helpers).collect();
         self.calls.retain(|call| needed.contains(&call.column) || helpers.contains(&call.column));
     }
 
     pub fn cap_at(&mut self, rank: &Column, bound: i64) {
-        let is_rank =
-            |call: &Call| matches!(call.function, Function::RowNumber | Function::Rank(_) | Function::DenseRank);
+        let is_rank = |call: &WindowCall| {
+            matches!(call.function, WindowFunction::RowNumber | WindowFunction::Rank(_) | WindowFunction::DenseRank)
+        };
         if self.cap.is_none() && self.calls.iter().any(|call| call.column == *rank && is_rank(call)) {
             self.cap = Some((rank.clone(), bound));
         }

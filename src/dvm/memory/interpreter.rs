@@ -4,10 +4,10 @@ use super::state::{MemoryState, sort_key};
 use crate::batch::testing::batch_of;
 use crate::batch::{Image, Row, Value};
 use crate::dvm::accumulators::{Accumulator, Function, Method};
-use crate::dvm::expr::{Expr, Relation};
+use crate::dvm::expr::{Comparing, Expr};
 use crate::dvm::kernel::Page;
 use crate::dvm::logical::window::{self, Window};
-use crate::dvm::sql::{Binary, Builtin, JoinKind, Name, Scalar, Select, SortBy, Source, Unary, WEIGHT};
+use crate::dvm::sql::{Binary, Builtin, JoinedBy, Name, Scalar, Select, SortBy, Source, Unary, WEIGHT};
 use crate::dvm::state::tid;
 use crate::dvm::testing::{MockEvaluate, aggregate, key_hash, ty};
 use crate::dvm::types::{Column, Family};
@@ -77,12 +77,12 @@ impl Interpreter<'_> {
         let mut rows = vec![outer.clone()];
         for item in &query.from {
             rows = rows.iter().flat_map(|left| self.joined(left, &item.join, &item.source)).collect();
-            if let JoinKind::Full(on) = &item.join {
+            if let JoinedBy::Full(on) = &item.join {
                 // Its only other source is the first.
                 let (names, _) = self.source(&query.from[0].source, outer);
-                let kept = self.joined(outer, &JoinKind::Cross, &item.source).into_iter().filter(|right| {
+                let kept = self.joined(outer, &JoinedBy::Cross, &item.source).into_iter().filter(|right| {
                     !self
-                        .joined(right, &JoinKind::Cross, &query.from[0].source)
+                        .joined(right, &JoinedBy::Cross, &query.from[0].source)
                         .iter()
                         .any(|row| self.holds(on, At::only(row)))
                 });
@@ -92,14 +92,23 @@ impl Interpreter<'_> {
             }
         }
         rows.retain(|row| self.holds(&query.filter, At::only(row)));
-        rows.sort_by_key(|row| sort_keys(query.order.iter().copied(), row));
         let mut seen = std::collections::BTreeSet::new();
         rows.retain(|row| query.distinct_on.is_empty() || seen.insert(self.values(&query.distinct_on, At::only(row))));
         let targets = |at: At| query.targets.iter().map(|(_, value)| self.value(value, at)).collect::<Row>();
         let Some(keys) = &query.groups else {
             let count = query.limit.as_ref().and_then(|count| self.value(count, At::only(outer)).word());
-            let all = (0..rows.len()).map(|row| targets(At { rows: &rows, row, group: &[] }));
-            return all.skip(query.offset as usize).take(count.map_or(usize::MAX, |count| count as usize)).collect();
+            let mut all: Vec<_> =
+                (0..rows.len()).map(|row| (&rows[row], targets(At { rows: &rows, row, group: &[] }))).collect();
+            all.sort_by_key(|(scope, values)| {
+                let selected = query.targets.iter().map(|(name, _)| *name).zip(values.iter().cloned());
+                sort_keys(query.order.iter().copied(), &scope.iter().cloned().chain(selected).collect())
+            });
+            return all
+                .into_iter()
+                .map(|(_, values)| values)
+                .skip(query.offset as usize)
+                .take(count.map_or(usize::MAX, |count| count as usize))
+                .collect();
         };
         let mut groups = BTreeMap::from_iter(keys.is_empty().then(|| (Row::new(), Vec::new())));
         rows.into_iter().for_each(|row| groups.entry(self.values(keys, At::only(&row))).or_default().push(row));
@@ -107,11 +116,11 @@ impl Interpreter<'_> {
         groups.filter(|at| self.holds(&query.having, *at)).map(targets).collect()
     }
 
-    fn joined(&self, left: &Scope, join: &JoinKind, source: &Source) -> Vec<Scope> {
+    fn joined(&self, left: &Scope, join: &JoinedBy, source: &Source) -> Vec<Scope> {
         let (names, rows) = self.source(source, left);
         let beside = |row: Row| left.iter().cloned().chain(names.iter().copied().zip(row)).collect::<Scope>();
         let mut pairs: Vec<_> = rows.into_iter().map(beside).collect();
-        if let JoinKind::Left(on) | JoinKind::Full(on) = join {
+        if let JoinedBy::Left(on) | JoinedBy::Full(on) = join {
             pairs.retain(|pair| self.holds(on, At::only(pair)));
             pairs.extend(pairs.is_empty().then(|| beside(vec![Value::Null; names.len()])));
         }
@@ -141,7 +150,7 @@ impl Interpreter<'_> {
             }
             Source::Previous(columns) => (names(columns, &[WEIGHT]), self.previous.to_vec()),
             Source::Query(inner) | Source::Lateral(inner) => query(inner),
-            Source::Shared(shared) => query(&shared.query),
+            Source::SharedQuery(shared) => query(&shared.query),
             Source::UnionAll(branches) => {
                 (query(&branches[0]).0, branches.iter().flat_map(|branch| query(branch).1).collect())
             }
@@ -181,7 +190,7 @@ impl Interpreter<'_> {
                 let [a, b] = [0, 1]
                     .map(|n| if n == *side { value(other) } else { self.expression(&comparison.operands[n], at) });
                 let outcome =
-                    binary(if comparison.relation == Relation::Equal { Binary::Equal } else { Binary::Less }, a, b);
+                    binary(if comparison.relation == Comparing::Equal { Binary::Equal } else { Binary::Less }, a, b);
                 outcome.word().map_or(Value::Null, |truth| ((truth != 0) != *is_negated).into())
             }
             Scalar::Same(_, operands) => binary(Binary::Equal, value(&operands[0]), value(&operands[1])),
@@ -236,7 +245,7 @@ impl Interpreter<'_> {
     }
 
     /// Ranks, and sums under the default frame.
-    fn window_call(&self, window: &Window, call: &window::Call, tie: Option<Name>, at: At) -> Value<'static> {
+    fn window_call(&self, window: &Window, call: &window::WindowCall, tie: Option<Name>, at: At) -> Value<'static> {
         let order =
             || window.order.iter().map(SortBy::from).chain(tie.filter(|_| call.tells_peers_apart()).map(SortBy::from));
         let (current, keys) = (&at.rows[at.row], Vec::from_iter(window.partition.iter().map(Scalar::from)));
@@ -246,11 +255,11 @@ impl Interpreter<'_> {
             .cloned()
             .partition(|row| sort_keys(order(), row) < sort_keys(order(), current));
         match &call.function {
-            window::Function::RowNumber => {
+            window::WindowFunction::RowNumber => {
                 ((before.len() + peers.iter().position(|row| row == current).unwrap()) as i64 + 1).into()
             }
-            window::Function::Rank(_) => (before.len() as i64 + 1).into(),
-            window::Function::Fold { method: Method::Sum, argument: Some(argument), .. } => {
+            window::WindowFunction::Rank(_) => (before.len() as i64 + 1).into(),
+            window::WindowFunction::Fold { method: Method::Sum, argument: Some(argument), .. } => {
                 sum(&self.over(&argument.into(), &[before, peers].concat()))
             }
             other => panic!("{other:?} is not interpreted"),

@@ -1,6 +1,6 @@
 //! What an operator may ask about the plan while it is being made.
 
-use crate::dvm::expr::{Expr, Relation};
+use crate::dvm::expr::{Comparing, Expr};
 use crate::dvm::logical::passes::keys::Keys;
 use crate::dvm::logical::tree::{NodeId, Op, OpTree};
 use crate::dvm::sql::{Input, Select, definition};
@@ -85,7 +85,7 @@ impl Context {
     pub fn compared(&self, input: NodeId, other: &Columns, on: &[Expr], with_ranges: bool) -> Vec<Column> {
         let comparisons = on.iter().filter_map(|predicate| predicate.compares(other, &self.tree[input].columns));
         comparisons
-            .filter(|(comparison, _)| with_ranges || comparison.relation == Relation::Equal)
+            .filter(|(comparison, _)| with_ranges || comparison.relation == Comparing::Equal)
             .filter_map(|(comparison, side)| comparison.operands[side].as_column().cloned())
             .collect()
     }

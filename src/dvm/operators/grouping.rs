@@ -89,6 +89,7 @@ impl Dictionary {
     }
 }
 
+/// Numbers the distinct keys that it is shown.
 pub struct Grouping {
     /// For each key, a dictionary of its values and one of its pairs with the keys before.
     keys: Vec<[Dictionary; 2]>,

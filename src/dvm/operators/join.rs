@@ -11,7 +11,7 @@ use super::semi_join::Matching;
 use super::{Context, Description, Operator, Work};
 use crate::dvm::cost::JoinGraph;
 use crate::dvm::delta::Delta;
-use crate::dvm::expr::{Expr, Relation};
+use crate::dvm::expr::{Comparing, Expr};
 use crate::dvm::inputs::{Lookup, Step, Term};
 use crate::dvm::logical::tree::{NodeId, Op, Padding};
 use crate::dvm::sql::{Binary, Input, Name, Scalar, Select, Source, Unary, WEIGHT};
@@ -53,7 +53,7 @@ impl InnerJoin {
             scan.table.indexed.contains(name).then_some(equality)
         };
         let comparisons = on.iter().filter_map(|predicate| predicate.comparison.as_deref());
-        let equalities = comparisons.filter(|comparison| comparison.relation == Relation::Equal);
+        let equalities = comparisons.filter(|comparison| comparison.relation == Comparing::Equal);
         let pairs = equalities.map(|equality| &equality.operands).flat_map(|[a, b]| [[a, b], [b, a]]);
         Self {
             indexed: pairs.filter_map(indexed_equality).collect(),

@@ -11,7 +11,7 @@ use super::{Context, Description, Filled, Operator, Work};
 use crate::dvm::delta::Delta;
 use crate::dvm::expr::Expr;
 use crate::dvm::logical::tree::{NodeId, Op, Padding};
-use crate::dvm::sql::{Binary, Builtin, Input, JoinKind, Name, Scalar, Select, Source, Unary, WEIGHT};
+use crate::dvm::sql::{Binary, Builtin, Input, JoinedBy, Name, Scalar, Select, Source, Unary, WEIGHT};
 use crate::dvm::state::Layout;
 use crate::dvm::types::Column;
 use std::rc::Rc;
@@ -113,7 +113,7 @@ impl Reevaluate {
         Select::of(&outer)
             .with(&outer)
             .with(&evaluated)
-            .join_by(JoinKind::Left(vec![ARGUMENTS.value().binary(Binary::Equal, EVALUATED)]), &evaluated)
+            .join_by(JoinedBy::Left(vec![ARGUMENTS.value().binary(Binary::Equal, EVALUATED)]), &evaluated)
             .select(&self.rows.layout.columns)
     }
 }

@@ -8,7 +8,7 @@ use super::{Context, Description, Operator, Work};
 use crate::dvm::delta::Delta;
 use crate::dvm::expr::{Comparison, Expr};
 use crate::dvm::logical::tree::{Match, NodeId};
-use crate::dvm::sql::{self, Binary, Builtin, Input, JoinKind, Name, Scalar, Select, Source, Unary, WEIGHT};
+use crate::dvm::sql::{self, Binary, Builtin, Input, JoinedBy, Name, Scalar, Select, Source, Unary, WEIGHT};
 use crate::dvm::types::{Column, Columns};
 use std::rc::Rc;
 
@@ -149,7 +149,7 @@ impl Matching {
             let gains = gains.shared(Name::Helper("gains"));
             let found = Select::of(&gains).join(&self.right).filter(matches).group_by([NUMBER]);
             let counts = found.compute(COUNTED, NUMBER).compute(COUNT, Scalar::count());
-            let join = JoinKind::Left(vec![NUMBER.value().binary(Binary::Equal, COUNTED)]);
+            let join = JoinedBy::Left(vec![NUMBER.value().binary(Binary::Equal, COUNTED)]);
             (
                 Select::of(&gains).with(&gains).join_by(join, counts),
                 Scalar::builtin(Builtin::Coalesce, [COUNT.value(), 0.into()]),

@@ -4,9 +4,9 @@ use super::Plan;
 use crate::batch::testing::{or_null, seeded};
 use crate::batch::{Row, Value};
 use crate::dvm::accumulators::{Function, Method};
-use crate::dvm::expr::{Comparison, Expr, Relation, SortKey};
+use crate::dvm::expr::{Comparing, Comparison, Expr, SortKey};
 use crate::dvm::kernel::Kernel;
-use crate::dvm::logical::aggregate::Call;
+use crate::dvm::logical::aggregate::AggregateCall;
 use crate::dvm::logical::frame::{Bound, Frame};
 use crate::dvm::logical::tree::*;
 use crate::dvm::logical::window;
@@ -56,7 +56,7 @@ impl Query {
 
     /// `a = b`, or `a < b`.
     fn compare(&self, a: &Column, ordering: Ordering, b: &Column) -> Expr {
-        let relation = if ordering.is_eq() { Relation::Equal } else { Relation::Ordering { negator: String::new() } };
+        let relation = if ordering.is_eq() { Comparing::Equal } else { Comparing::Ordering { negator: String::new() } };
         let comparison =
             Comparison { operands: [a.into(), b.into()], operator: String::new(), relation, local_time: None };
         let kernel = Kernel::Compare(ordering, false, [a, b].map(|column| Kernel::Column(column.clone())).into());
@@ -67,12 +67,12 @@ impl Query {
         }
     }
 
-    fn call(&mut self, function: Function, argument: Option<&Column>) -> Call {
+    fn call(&mut self, function: Function, argument: Option<&Column>) -> AggregateCall {
         let call = call(function, argument);
-        Call { column: self.tree.column(&storable(call.column.ty.clone())), ..call }
+        AggregateCall { column: self.tree.column(&storable(call.column.ty.clone())), ..call }
     }
 
-    fn group(&mut self, rows: NodeId, keys: &[Column], calls: Vec<Call>) -> Rows {
+    fn group(&mut self, rows: NodeId, keys: &[Column], calls: Vec<AggregateCall>) -> Rows {
         let columns = keys.iter().chain(calls.iter().map(|call| &call.column)).cloned().collect();
         (self.tree.aggregate(rows, keys.to_vec(), calls).0, columns)
     }
@@ -163,7 +163,7 @@ fn accumulators_over_a_join_of_three() {
 fn groups_that_are_read_again() {
     assert_maintained(&["reread_changed_groups"], |query| {
         let (rows, [_, group, value]) = query.scan(0);
-        let call = Call { fold: None, ..query.call(Function::Sum, Some(&value)) };
+        let call = AggregateCall { fold: None, ..query.call(Function::Sum, Some(&value)) };
         query.group(rows, &[group], vec![call])
     });
 }
@@ -172,8 +172,8 @@ fn groups_that_are_read_again() {
 fn a_running_sum_and_a_rank() {
     assert_maintained(&["ordered_state"], |query| {
         let (rows, [id, group, value]) = query.scan(0);
-        let sum = window::Function::Fold { method: Method::Sum, argument: Some(id.clone()), sliding: None };
-        let calls = [sum, window::Function::Rank(None)].map(|function| window::Call {
+        let sum = window::WindowFunction::Fold { method: Method::Sum, argument: Some(id.clone()), sliding: None };
+        let calls = [sum, window::WindowFunction::Rank(None)].map(|function| window::WindowCall {
             column: query.tree.column(&query.tree.types.bigint.clone()),
             name: None,
             sql: String::new(),

@@ -22,8 +22,8 @@ proptest! {
     #[test]
     fn counts_and_sums_take_one_group(rows in vec((integers(48), -3..4i64, 0..3u32), 0..100), group in 0..4u32) {
         let (values, weights, groups): (Vec<_>, Vec<_>, Vec<_>) = rows.iter().copied().collect();
-        let own = rows.iter().filter(|row| row.2 == group);
-        prop_assert_eq!(count(&weights, &groups, group), own.clone().map(|row| row.1).sum::<i64>());
-        prop_assert_eq!(sum(&values, &weights, &groups, group), own.map(|row| row.0 * row.1).sum::<i64>());
+        let members = rows.iter().filter(|row| row.2 == group);
+        prop_assert_eq!(count(&weights, &groups, group), members.clone().map(|row| row.1).sum::<i64>());
+        prop_assert_eq!(sum(&values, &weights, &groups, group), members.map(|row| row.0 * row.1).sum::<i64>());
     }
 }

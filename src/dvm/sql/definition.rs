@@ -1,7 +1,7 @@
 //! What each logical operator means, as a query of the current rows of its inputs.
 
-use super::tree::{Builtin, JoinKind, Name, Scalar, Select, Source, Unary};
-use crate::dvm::expr::{Comparison, Expr, Relation};
+use super::tree::{Builtin, JoinedBy, Name, Scalar, Select, Source, Unary};
+use crate::dvm::expr::{Comparing, Comparison, Expr};
 use crate::dvm::logical::aggregate::Aggregate;
 use crate::dvm::logical::tree::{Collect, Match, Node, NodeId, Op, Padding};
 use crate::dvm::state::Layout;
@@ -42,12 +42,12 @@ pub fn definition(node: &Node, inputs: &[Input]) -> Select {
         }
         Op::Filter(on) | Op::Join(on) => Select::product(inputs).filter(on),
         Op::Map(_) | Op::Window(_) | Op::Semi(Match::Mark(_), _) => first(),
-        Op::Outer(Padding::Left, on) => first().join_by(JoinKind::Left(scalars(on)), &inputs[1]),
-        Op::Outer(Padding::Full, on) => first().join_by(JoinKind::Full(scalars(on)), &inputs[1]),
+        Op::Outer(Padding::Left, on) => first().join_by(JoinedBy::Left(scalars(on)), &inputs[1]),
+        Op::Outer(Padding::Full, on) => first().join_by(JoinedBy::Full(scalars(on)), &inputs[1]),
         Op::Semi(Match::Semi, on) => first().filter([has_match(&inputs[1], on)]),
         Op::Semi(Match::Anti, on) => first().filter([has_match(&inputs[1], on).unary(Unary::Not)]),
         Op::Lateral { pad } => {
-            let join = if *pad { JoinKind::Left(Vec::new()) } else { JoinKind::Cross };
+            let join = if *pad { JoinedBy::Left(Vec::new()) } else { JoinedBy::Cross };
             first().join_by(join, Source::Lateral(inputs[1].rows.clone()))
         }
         Op::Union(columns) => {
@@ -107,7 +107,7 @@ pub fn grouped(aggregate: &Aggregate, mut rows: Source) -> Select {
 pub fn threshold<'a>(right: &Input, on: &'a [Expr]) -> Option<(&'a Rc<Comparison>, usize)> {
     let [predicate] = on else { return None };
     let found = predicate.compares(&(&predicate.columns - &right.columns), &right.columns)?;
-    (found.0.relation != Relation::Equal && right.is_single_row).then_some(found)
+    (found.0.relation != Comparing::Equal && right.is_single_row).then_some(found)
 }
 
 /// Whether some row of `right` satisfies the predicates.

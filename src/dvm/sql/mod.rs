@@ -9,4 +9,4 @@ mod tree;
 
 pub use definition::{Input, definition, grouped, has_match, state_rows, threshold};
 pub use print::{PREVIOUS, print, print_scalar, print_without_deltas};
-pub use tree::{Binary, Builtin, FromItem, JoinKind, Name, Scalar, Select, Shared, SortBy, Source, Unary, WEIGHT};
+pub use tree::{Binary, Builtin, Joined, JoinedBy, Name, Scalar, Select, SharedQuery, SortBy, Source, Unary, WEIGHT};

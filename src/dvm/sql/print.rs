@@ -1,10 +1,10 @@
 //! Prints a query as text.
 
-use super::tree::{Binary, Builtin, JoinKind, Name, Scalar, Select, SortBy, Source, Unary, WEIGHT};
+use super::tree::{Binary, Builtin, JoinedBy, Name, Scalar, Select, SortBy, Source, Unary, WEIGHT};
 use crate::dvm::accumulators::Method;
 use crate::dvm::delta::Delta;
-use crate::dvm::expr::{Comparison, Relation};
-use crate::dvm::logical::frame::Mode;
+use crate::dvm::expr::{Comparing, Comparison};
+use crate::dvm::logical::frame::FrameMode;
 use crate::dvm::logical::window::Window;
 use crate::dvm::state::MAX_HASHED_COLUMNS;
 use crate::names::{INTERNAL, direction, identifier};
@@ -91,9 +91,9 @@ impl Printer<'_> {
         });
         for (position, item) in query.from.iter().enumerate() {
             match &item.join {
-                JoinKind::Cross => self.put(if position == 0 { " FROM " } else { " CROSS JOIN " }).source(&item.source),
-                JoinKind::Left(on) => self.put(" LEFT JOIN ").source(&item.source).put(" ON ").conjunction(on),
-                JoinKind::Full(on) => self.put(" FULL JOIN ").source(&item.source).put(" ON ").conjunction(on),
+                JoinedBy::Cross => self.put(if position == 0 { " FROM " } else { " CROSS JOIN " }).source(&item.source),
+                JoinedBy::Left(on) => self.put(" LEFT JOIN ").source(&item.source).put(" ON ").conjunction(on),
+                JoinedBy::Full(on) => self.put(" FULL JOIN ").source(&item.source).put(" ON ").conjunction(on),
             };
         }
         self.scalars((" WHERE ", " AND "), &query.filter);
@@ -134,7 +134,7 @@ impl Printer<'_> {
             Source::UnionAll(branches) => {
                 (self.each(("(", " UNION ALL "), branches, Self::select).put(")"), Vec::new()).1
             }
-            Source::Shared(shared) => (self.put(shared.name), Vec::new()).1,
+            Source::SharedQuery(shared) => (self.put(shared.name), Vec::new()).1,
             Source::Copies(count) => (self.put(INTERNAL).put(".copies(").scalar(count).put(")"), Vec::new()).1,
         };
         self.aliases += 1;
@@ -224,14 +224,14 @@ impl Printer<'_> {
         let call = &window.calls[call];
         let tie = tie.filter(|_| call.tells_peers_apart());
         // A call that has no use for its frame drops it, since a RANGE offset allows no second key.
-        let frame = if call.tells_peers_apart() && call.frame.mode != Mode::Rows { "" } else { &call.frame.sql };
+        let frame = if call.tells_peers_apart() && call.frame.mode != FrameMode::Rows { "" } else { &call.frame.sql };
         self.put(&call.sql).put(" OVER (").each(("PARTITION BY ", ", "), &window.partition, |this, key| this.put(key));
         self.order(window.order.iter().map(SortBy::from).chain(tie.map(SortBy::from))).put(" ").put(frame).put(")")
     }
 
     fn compared(&mut self, comparison: &Comparison, is_negated: bool, side: usize, other: &Scalar) -> &mut Self {
         let operator = match &comparison.relation {
-            Relation::Ordering { negator } if is_negated => negator,
+            Comparing::Ordering { negator } if is_negated => negator,
             _ => &comparison.operator,
         };
         let cast = if comparison.local_time.is_some() { "::timestamptz" } else { "" };

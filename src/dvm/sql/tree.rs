@@ -3,7 +3,7 @@
 use crate::dvm::accumulators::Method;
 use crate::dvm::delta::Delta;
 use crate::dvm::expr::{Comparison, Expr, SortKey};
-use crate::dvm::logical::aggregate::Call;
+use crate::dvm::logical::aggregate::AggregateCall;
 use crate::dvm::logical::tree::Table;
 use crate::dvm::logical::window::Window;
 use crate::dvm::state::{Extra, Layout};
@@ -84,7 +84,7 @@ pub enum Scalar {
     Address,
     /// These three are the user's.
     Expression(Rc<Expr>),
-    Aggregate(Rc<Call>),
+    Aggregate(Rc<AggregateCall>),
     /// One of the window's calls. `tie` orders peers wherever the call can tell them apart.
     WindowCall {
         window: Rc<Window>,
@@ -124,20 +124,20 @@ pub enum Source {
     Lateral(Rc<Select>),
     UnionAll(Vec<Select>),
     /// The query, or one around it, has this in `with`.
-    Shared(Rc<Shared>),
+    SharedQuery(Rc<SharedQuery>),
     /// So many rows with no columns.
     Copies(Scalar),
 }
 
 /// A query that is run once, however often it is read.
-pub struct Shared {
+pub struct SharedQuery {
     pub name: Name,
     pub query: Select,
 }
 
 /// How a source is joined to those before it.
 #[derive(Clone)]
-pub enum JoinKind {
+pub enum JoinedBy {
     Cross,
     Left(Vec<Scalar>),
     Full(Vec<Scalar>),
@@ -145,8 +145,8 @@ pub enum JoinKind {
 
 /// One item of FROM.
 #[derive(Clone)]
-pub struct FromItem {
-    pub join: JoinKind,
+pub struct Joined {
+    pub join: JoinedBy,
     pub source: Source,
 }
 
@@ -161,8 +161,8 @@ pub struct SortBy {
 /// A query.
 #[derive(Clone, Default)]
 pub struct Select {
-    pub with: Vec<Rc<Shared>>,
-    pub from: Vec<FromItem>,
+    pub with: Vec<Rc<SharedQuery>>,
+    pub from: Vec<Joined>,
     pub filter: Vec<Scalar>,
     /// With no keys, all rows form one group.
     pub groups: Option<Vec<Scalar>>,
@@ -202,17 +202,17 @@ impl Select {
         query
     }
 
-    pub fn with(mut self, shared: &Rc<Shared>) -> Self {
+    pub fn with(mut self, shared: &Rc<SharedQuery>) -> Self {
         self.with.push(shared.clone());
         self
     }
 
     pub fn join(self, source: impl Into<Source>) -> Self {
-        self.join_by(JoinKind::Cross, source)
+        self.join_by(JoinedBy::Cross, source)
     }
 
-    pub fn join_by(mut self, join: JoinKind, source: impl Into<Source>) -> Self {
-        self.from.push(FromItem { join, source: source.into() });
+    pub fn join_by(mut self, join: JoinedBy, source: impl Into<Source>) -> Self {
+        self.from.push(Joined { join, source: source.into() });
         self
     }
 
@@ -268,8 +268,8 @@ impl Select {
         self.compute(WEIGHT, weight.into().unary(Unary::ToBigint))
     }
 
-    pub fn shared(self, name: Name) -> Rc<Shared> {
-        Rc::new(Shared { name, query: self })
+    pub fn shared(self, name: Name) -> Rc<SharedQuery> {
+        Rc::new(SharedQuery { name, query: self })
     }
 }
 
@@ -336,6 +336,6 @@ conversions! {
     Select => Source: |query| Source::Query(Rc::new(query)),
     &Delta => Source: |delta| Source::Delta(delta.clone(), WEIGHT),
     &Rc<Layout> => Source: |layout| Source::State(layout.clone()),
-    &Rc<Shared> => Source: |shared| Source::Shared(shared.clone()),
+    &Rc<SharedQuery> => Source: |shared| Source::SharedQuery(shared.clone()),
     &Source => Source: |source| source.clone(),
 }

@@ -4,7 +4,7 @@ use super::expression::builtin_name;
 use super::{Lowered, Lowering, MAX_OPERATORS, no_rule};
 use crate::dvm::accumulators::Function;
 use crate::dvm::expr::Expr;
-use crate::dvm::logical::aggregate::{Call, Fold};
+use crate::dvm::logical::aggregate::{AggregateCall, Fold};
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::types::{Column, Family, Type};
 use crate::pg::node::build::{self, OrderKey};
@@ -137,12 +137,14 @@ impl<'a> Lowering<'a> {
         &mut self,
         input: NodeId,
         (keys, is_grouped): (&[Column], &dyn Fn(usize) -> bool),
-        calls: &[Call],
+        calls: &[AggregateCall],
         groupings: &[GroupingFunc],
         set: &[i32],
     ) -> (NodeId, Vec<Column>) {
-        let calls: Vec<_> =
-            calls.iter().map(|call| Call { column: self.tree.column(&call.column.ty), ..call.clone() }).collect();
+        let calls: Vec<_> = calls
+            .iter()
+            .map(|call| AggregateCall { column: self.tree.column(&call.column.ty), ..call.clone() })
+            .collect();
         let values: Vec<_> = calls.iter().map(|call| call.column.clone()).collect();
         let in_set = keys.iter().enumerate().filter(|(position, _)| is_grouped(*position)).map(|(_, key)| key.clone());
         let (mut rows, grouped) = self.tree.aggregate(input, in_set.collect(), calls);
@@ -161,7 +163,7 @@ impl<'a> Lowering<'a> {
         (rows, columns)
     }
 
-    fn call(&mut self, written: Aggref<'a>, input: &mut NodeId) -> Lowered<Call> {
+    fn call(&mut self, written: Aggref<'a>, input: &mut NodeId) -> Lowered<AggregateCall> {
         // This is a copy: lowering changes subqueries, and the call is still to be compared with its uses.
         let call = written.without_json_formats();
         let column = self.column_for(call.node());
@@ -175,7 +177,7 @@ impl<'a> Lowering<'a> {
             let argument = self.filtered_argument(arguments.first().copied(), call.filter(), input)?;
             let distinct = call.is_distinct() && !matches!(function, Function::Min | Function::Max);
             let name = lookup::function_sql(call.function());
-            return Ok(Call::folded(column, Fold { function, name, argument, distinct }));
+            return Ok(AggregateCall::folded(column, Fold { function, name, argument, distinct }));
         }
         let unfiltered = call.with_filter(None).node();
         let filter = call.filter().map(|filter| self.bind_condition(filter, input)).transpose()?;
@@ -188,7 +190,7 @@ impl<'a> Lowering<'a> {
             bound = bound.with_order(&self.inherited_order());
         }
         let (sql, columns) = self.print(bound.node());
-        Ok(Call { expr: Expr::new(sql, &column.ty, &columns), column, fold: None })
+        Ok(AggregateCall { expr: Expr::new(sql, &column.ty, &columns), column, fold: None })
     }
 
     /// The argument, as a column that is NULL where the filter fails. For `*`, a constant.

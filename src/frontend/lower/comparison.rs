@@ -1,7 +1,7 @@
 //! Recognises the comparisons that a key or an index can serve.
 
 use super::Lowering;
-use crate::dvm::expr::{Comparison, Expr, LocalTime, Relation};
+use crate::dvm::expr::{Comparing, Comparison, Expr, LocalTime};
 use crate::pg::lookup::{self, Strategy};
 use crate::pg::node::{Node, OpExpr, ValueType};
 use crate::pg::{self, oids};
@@ -21,8 +21,8 @@ impl Lowering<'_> {
             return None;
         }
         let relation = match strategies[0]? {
-            Strategy::Equal => Relation::Equal,
-            _ => Relation::Ordering { negator: lookup::operator_sql(lookup::negator(operator)?) },
+            Strategy::Equal => Comparing::Equal,
+            _ => Comparing::Ordering { negator: lookup::operator_sql(lookup::negator(operator)?) },
         };
         let operands = operands.map(|operand| self.operand(operand));
         let local_time = self.local_time(&operands);

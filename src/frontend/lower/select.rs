@@ -4,7 +4,7 @@ use super::expression::{constant, constant_integer};
 use super::{Lowered, Lowering, MAX_OPERATORS, Output, Scope, no_rule};
 use crate::dvm::expr::{Expr, SortKey};
 use crate::dvm::logical::tree::{Afresh, Limit, NodeId, Op};
-use crate::dvm::logical::window::Function;
+use crate::dvm::logical::window::WindowFunction;
 use crate::dvm::types::Column;
 use crate::pg::node::{Node, Query, SortGroupClause, TargetEntry};
 use crate::pg::{self, lookup};
@@ -101,7 +101,7 @@ impl<'a> Lowering<'a> {
         };
         within = self.with_set_order(within, rows);
         within.retain(|key| !keys.contains(&key.column));
-        let number = self.tree.rank(&mut rows, "DISTINCT ON", keys, within, &[Function::RowNumber]);
+        let number = self.tree.rank(&mut rows, "DISTINCT ON", keys, within, &[WindowFunction::RowNumber]);
         Ok(self.tree.filter(rows, vec![self.tree.at_most(&number[0], 1)]))
     }
 
@@ -152,8 +152,13 @@ impl<'a> Lowering<'a> {
             None => Expr::new("NULL::int8", &self.tree.types.bigint, []),
             Some(bound) => self.expr(bound),
         });
-        let ranks =
-            self.tree.rank(&mut input, "LIMIT", Vec::new(), order, &[Function::RowNumber, Function::Rank(None)]);
+        let ranks = self.tree.rank(
+            &mut input,
+            "LIMIT",
+            Vec::new(),
+            order,
+            &[WindowFunction::RowNumber, WindowFunction::Rank(None)],
+        );
         let (number, rank, skipped) = (&ranks[0], &ranks[usize::from(with_ties)], format!("coalesce({offset}, 0)"));
         let sql = format!("{number} > {skipped} AND ({count} = 0 OR {rank} - {skipped} > {count}) IS NOT TRUE");
         let within =

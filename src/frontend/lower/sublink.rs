@@ -7,7 +7,7 @@ use super::expression::constant_integer;
 use super::predicate::conjuncts;
 use super::{Lowered, Lowering, Output, guard, no_rule};
 use crate::dvm::expr::Expr;
-use crate::dvm::logical::aggregate::Call;
+use crate::dvm::logical::aggregate::AggregateCall;
 use crate::dvm::logical::tree::{Collect, Match, NodeId};
 use crate::dvm::types::{Column, Columns};
 use crate::pg::node::{Node, Param, SubLink, SubLinkKind, build};
@@ -141,7 +141,7 @@ impl<'a> Lowering<'a> {
     fn count_nulls(&mut self, input: &mut NodeId, mut rows: NodeId, value: &Expr) -> [Column; 2] {
         let (types, value) = (self.tree.types.clone(), self.tree.compute(&mut rows, value.clone()));
         let [all, present] = [0, 1].map(|_| self.tree.column(&types.bigint));
-        let calls = vec![Call::count(all.clone(), None), Call::count(present.clone(), Some(value))];
+        let calls = vec![AggregateCall::count(all.clone(), None), AggregateCall::count(present.clone(), Some(value))];
         let (mut counts, _) = self.tree.aggregate(rows, Vec::new(), calls);
         let facts = [format!("{all} > 0"), format!("{all} > {present}")];
         let facts = facts.map(|sql| self.tree.compute(&mut counts, Expr::new(sql, &types.boolean, [&all, &present])));

@@ -7,9 +7,9 @@ use super::{Lowered, Lowering, guard, no_rule};
 use crate::dvm::accumulators::{self, Method};
 use crate::dvm::evaluate::RangeTest;
 use crate::dvm::expr::{Expr, SortKey};
-use crate::dvm::logical::frame::{Bound, Frame, Mode};
+use crate::dvm::logical::frame::{Bound, Frame, FrameMode};
 use crate::dvm::logical::tree::NodeId;
-use crate::dvm::logical::window::{Call, Function};
+use crate::dvm::logical::window::{WindowCall, WindowFunction};
 use crate::dvm::types::{Column, Family};
 use crate::names::list;
 use crate::pg::node::{FrameEdge, FrameExclusion, NamedArgExpr, Node, Query, SubLink, WindowClause, WindowFunc};
@@ -19,7 +19,7 @@ use crate::pg::{self, lookup, oids};
 struct Specification {
     partition: Vec<Column>,
     order: Vec<SortKey>,
-    calls: Vec<Call>,
+    calls: Vec<WindowCall>,
 }
 
 /// Whether calls with no ORDER BY show the order in which their rows come, and nothing of peers.
@@ -28,7 +28,7 @@ fn goes_by_rows(calls: &[WindowFunc], frame: &Frame) -> bool {
     let names: Vec<_> = calls.iter().map(|call| builtin_name(call.function())).collect();
     let is_rank = |name: &String| name.ends_with("rank") || name == "cume_dist";
     let is_orderless = |name: &String| ["count", "sum", "avg", "min", "max"].contains(&name.as_str());
-    !frame.excludes && !names.iter().any(is_rank) && (frame.mode == Mode::Rows || !names.iter().all(is_orderless))
+    !frame.excludes && !names.iter().any(is_rank) && (frame.mode == FrameMode::Rows || !names.iter().all(is_orderless))
 }
 
 /// The frame under which the call means the same if its peers are put in an order, if there is one.
@@ -36,7 +36,7 @@ fn frame_without_peers(call: WindowFunc, frame: &Frame) -> Option<Frame> {
     match builtin_name(call.function()).as_str() {
         "row_number" | "lag" | "lead" | "ntile" => Some(Frame::whole()),
         name if name.ends_with("rank") || name == "cume_dist" => None,
-        _ => (frame.mode == Mode::Rows && !frame.excludes).then(|| frame.clone()),
+        _ => (frame.mode == FrameMode::Rows && !frame.excludes).then(|| frame.clone()),
     }
 }
 
@@ -61,7 +61,7 @@ impl<'a> Lowering<'a> {
             let mut frame = self.frame(clause, &mut input)?;
             if order.is_empty() && !self.scope().order.is_empty() && goes_by_rows(&over_clause, &frame) {
                 order = self.scope().order.clone();
-                frame = if frame.mode == Mode::Rows { frame } else { Frame::whole() };
+                frame = if frame.mode == FrameMode::Rows { frame } else { Frame::whole() };
             }
             let finer = self.with_set_order(order.clone(), input);
             for function in over_clause {
@@ -92,7 +92,7 @@ impl<'a> Lowering<'a> {
         &mut self,
         call: WindowFunc<'a>,
         frame: &Frame,
-        calls: &mut Vec<Call>,
+        calls: &mut Vec<WindowCall>,
         input: &mut NodeId,
     ) -> Lowered<Expr> {
         let ty = self.type_of(call.node());
@@ -103,7 +103,7 @@ impl<'a> Lowering<'a> {
         let (name, name_sql) = (lookup::function_name(call.function()), lookup::function_sql(call.function()));
         let mut add = |this: &mut Self, name: Option<&str>, ty, sql, reads: &[Column], function| {
             let column = this.tree.column(ty);
-            calls.push(Call {
+            calls.push(WindowCall {
                 column: column.clone(),
                 name: name.map(String::from),
                 sql,
@@ -138,8 +138,11 @@ impl<'a> Lowering<'a> {
             return Ok(Expr::from(&add(self, Some(&name), &ty, sql, &columns, function)));
         };
         let mut argument = self.filtered_argument(arguments.first().copied(), call.filter(), input)?;
-        let fold =
-            |method, argument: &Option<Column>| Function::Fold { method, argument: argument.clone(), sliding: None };
+        let fold = |method, argument: &Option<Column>| WindowFunction::Fold {
+            method,
+            argument: argument.clone(),
+            sliding: None,
+        };
         let Some(value) = argument.as_mut().filter(|_| builtin_name(call.function()) == "avg") else {
             let sql = format!("{name_sql}({})", argument.as_ref().map_or("*".into(), Column::to_string));
             return Ok(Expr::from(&add(self, Some(&name), &ty, sql, argument.as_slice(), fold(method, &argument))));
@@ -157,23 +160,23 @@ impl<'a> Lowering<'a> {
     }
 
     /// The rule of a function that is not an aggregate.
-    fn positional(&mut self, call: WindowFunc<'a>, columns: &[Column], input: &mut NodeId) -> Lowered<Function> {
+    fn positional(&mut self, call: WindowFunc<'a>, columns: &[Column], input: &mut NodeId) -> Lowered<WindowFunction> {
         let second = match call.arguments().get(1) {
             Some(argument) if is_plain(*argument) => constant_integer(self.bind(*argument, input)?),
             Some(_) => None,
             None => Some(1),
         };
-        let shift = |by| Function::Shift { value: columns[0].clone(), by, default: columns.get(2).cloned() };
+        let shift = |by| WindowFunction::Shift { value: columns[0].clone(), by, default: columns.get(2).cloned() };
         Ok(match (builtin_name(call.function()).as_str(), second) {
-            _ if call.is_aggregate() => Function::Other,
-            ("row_number", _) => Function::RowNumber,
-            ("rank", _) => Function::Rank(None),
-            ("dense_rank", _) => Function::DenseRank,
+            _ if call.is_aggregate() => WindowFunction::Other,
+            ("row_number", _) => WindowFunction::RowNumber,
+            ("rank", _) => WindowFunction::Rank(None),
+            ("dense_rank", _) => WindowFunction::DenseRank,
             ("lag", Some(rows)) => shift(-rows),
             ("lead", Some(rows)) => shift(rows),
-            ("first_value" | "nth_value", Some(n)) => Function::Nth(columns[0].clone(), n),
-            ("last_value", _) => Function::Last(columns[0].clone()),
-            _ => Function::Other,
+            ("first_value" | "nth_value", Some(n)) => WindowFunction::Nth(columns[0].clone(), n),
+            ("last_value", _) => WindowFunction::Last(columns[0].clone()),
+            _ => WindowFunction::Other,
         })
     }
 
@@ -184,7 +187,10 @@ impl<'a> Lowering<'a> {
             let (preceding, offset, in_range) = match edge {
                 FrameEdge::CurrentRow => {
                     let peers = if clause.order_by().is_empty() { Bound::Unbounded } else { Bound::Peers };
-                    return Ok((if mode == Mode::Rows { Bound::Rows(0) } else { peers }, "CURRENT ROW".to_string()));
+                    return Ok((
+                        if mode == FrameMode::Rows { Bound::Rows(0) } else { peers },
+                        "CURRENT ROW".to_string(),
+                    ));
                 }
                 FrameEdge::Unbounded { preceding } => {
                     return Ok((Bound::Unbounded, format!("UNBOUNDED {}", side(preceding))));
@@ -196,7 +202,7 @@ impl<'a> Lowering<'a> {
                 return no_rule("a frame offset that is not constant");
             }
             let bound = match (mode, constant(offset).filter(|offset| !offset.is_null()), constant_integer(offset)) {
-                (Mode::Range, Some(constant), _) => {
+                (FrameMode::Range, Some(constant), _) => {
                     let offset = constant.value().into_owned();
                     excludes |= lookup::base_type(constant.type_oid()) == oids::INTERVAL && pg::may_lead_back(&offset);
                     Bound::Range { preceding, test: RangeTest { function: in_range, offset, ty: expr.ty.clone() } }
@@ -212,9 +218,9 @@ impl<'a> Lowering<'a> {
         let [start, end] = clause.edges();
         let ((start, from), (end, to)) = (lower_edge(start)?, lower_edge(end)?);
         let keyword = match mode {
-            Mode::Rows => "ROWS",
-            Mode::Groups => "GROUPS",
-            Mode::Range => "RANGE",
+            FrameMode::Rows => "ROWS",
+            FrameMode::Groups => "GROUPS",
+            FrameMode::Range => "RANGE",
         };
         let excluded = match clause.exclusion() {
             FrameExclusion::NoOthers => "NO OTHERS",

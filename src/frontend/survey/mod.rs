@@ -29,7 +29,7 @@ pub enum Obstacle {
 
 /// What a query needs of a table whose changes can be captured.
 #[derive(Default)]
-pub struct Source {
+pub struct SurveyedSource {
     pub attributes: BTreeSet<i16>,
     /// The owner of the stream table, or of a view that it is read through, may put triggers on it.
     pub may_capture: bool,
@@ -38,7 +38,7 @@ pub struct Source {
 /// All that the rows of a query depend on.
 #[derive(Default)]
 pub struct Survey {
-    pub sources: BTreeMap<SourceId, Source>,
+    pub sources: BTreeMap<SourceId, SurveyedSource>,
     /// Every relation that is read, views and partitions included. All are now locked.
     pub relations: BTreeSet<Oid>,
     /// The other objects that the rows depend on, each with what matters of its definition.

@@ -4,7 +4,7 @@ use super::handle::{Field, handles, plain_fields};
 use super::{Handle, Memory, Node, Query, TargetEntry};
 use crate::batch::Value;
 use crate::pg::Oid;
-use crate::pg::datum::Layout;
+use crate::pg::datum::DatumLayout;
 use pgrx::pg_sys;
 
 /// The operator of a [`BoolExpr`].
@@ -222,7 +222,7 @@ impl<'a> Const<'a> {
         // SAFETY: the node describes its own datum, which lives in the same memory and never changes.
         unsafe {
             let constant = *self.raw();
-            Layout::new(constant.consttype, constant.constlen as i16, constant.constbyval)
+            DatumLayout::new(constant.consttype, constant.constlen as i16, constant.constbyval)
                 .read(constant.constvalue, constant.constisnull)
         }
     }

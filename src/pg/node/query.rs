@@ -2,7 +2,7 @@
 
 use super::handle::{Field, handles, plain_fields};
 use super::{Handle, Memory, Node, TableFunc, ValueType, Var};
-use crate::dvm::logical::frame::Mode;
+use crate::dvm::logical::frame::FrameMode;
 use crate::pg::{Oid, ffi, raw_node};
 use pgrx::pg_sys::{self, RTEKind};
 use std::ptr::null_mut;
@@ -397,11 +397,11 @@ impl<'a> WindowClause<'a> {
         self.options() as u32 & options != 0
     }
 
-    pub fn mode(self) -> Mode {
+    pub fn mode(self) -> FrameMode {
         match () {
-            () if self.has(pg_sys::FRAMEOPTION_ROWS) => Mode::Rows,
-            () if self.has(pg_sys::FRAMEOPTION_GROUPS) => Mode::Groups,
-            () => Mode::Range,
+            () if self.has(pg_sys::FRAMEOPTION_ROWS) => FrameMode::Rows,
+            () if self.has(pg_sys::FRAMEOPTION_GROUPS) => FrameMode::Groups,
+            () => FrameMode::Range,
         }
     }
 

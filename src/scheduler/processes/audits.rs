@@ -13,6 +13,7 @@ const LOOK_PERIOD: Duration = Duration::from_secs(1);
 const DUTY: u32 = 10;
 const MOST_PER_JOB: usize = 100;
 
+/// The stream tables that are waiting for an audit, or having one.
 pub struct Audits {
     pub next_look: Instant,
     /// The last look did not end, and so what it was told is lost.

@@ -19,6 +19,7 @@ pub fn with_board<R>(work: impl FnOnce(&mut Board) -> R) -> R {
     BOARD.with(work).expect("the library is preloaded")
 }
 
+/// All that the processes share.
 #[derive(Default)]
 pub struct Board {
     pub launcher: Option<Process>,
@@ -38,6 +39,7 @@ pub struct Board {
     seats_made: u32,
 }
 
+/// One database's part of the board.
 pub struct Database {
     pub oid: Oid,
     pub scheduler: Option<Process>,
@@ -67,6 +69,7 @@ const NO_RELATION: Oid = 0;
 /// A commit of this many rows may be part of a bulk load.
 const BULK_ROWS: usize = 100;
 
+/// The commits that have written one relation's log.
 pub struct Mark {
     pub relation: Oid,
     pub commits: u64,
@@ -114,6 +117,7 @@ impl News {
     }
 }
 
+/// What a worker is asked to do.
 #[derive(Clone, Debug)]
 pub enum Job {
     Refresh { members: Vec<i64>, ready: Instant },

@@ -10,6 +10,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3);
 const DUTY: u32 = 20;
 const LONGEST_REST: Duration = Duration::from_secs(60);
 
+/// When the chores were last done, and what has happened since.
 pub struct Chores {
     /// The first since they were last begun.
     activity: Option<Instant>,

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use crate::catalog::{self, Build, Definition, Reader};
-use crate::graph::{self, Table, Unit};
+use crate::graph::{self, GraphTable, Unit};
 use crate::host::pending;
 use crate::pg::{self, Oid, Timestamp};
 use crate::schedule::Schedule;
@@ -28,23 +28,23 @@ pub fn schedule_of(definition: &Definition) -> Option<Schedule> {
     }
 }
 
-fn tables(definitions: &[Definition]) -> Vec<Table> {
+fn tables(definitions: &[Definition]) -> Vec<GraphTable> {
     let mut reads: HashMap<i64, BTreeSet<Oid>> = HashMap::new();
     for reader in Reader::all() {
         reads.entry(reader.id).or_default().insert(reader.relation);
     }
-    let table = |definition: &Definition| Table {
+    let table = |definition: &Definition| GraphTable {
         id: definition.id,
         result: definition.result,
         reads: reads.remove(&definition.id).unwrap_or_default(),
         schedule: schedule_of(definition),
         atomic: definition.is_atomic,
-        restless: Build::find(definition.id).is_some_and(|build| build.restless),
+        is_always_due: Build::find(definition.id).is_some_and(|build| build.is_always_due),
     };
     definitions.iter().map(table).collect()
 }
 
-fn units_of(tables: &[Table]) -> Vec<Unit> {
+fn units_of(tables: &[GraphTable]) -> Vec<Unit> {
     let default = Schedule::parse(&settings::DEFAULT_SCHEDULE.get());
     graph::units(tables, &default.unwrap_or(Schedule::Manual))
 }
@@ -54,11 +54,12 @@ pub fn units(definitions: &[Definition]) -> Vec<Unit> {
     units_of(&tables(definitions))
 }
 
+/// The stream tables of one database, by the relations that they read.
 #[derive(Default)]
 pub struct Directory {
     has_tables: bool,
     /// Those that are in a unit, each with its query's view and text.
-    known: HashMap<i64, (Table, Oid, String)>,
+    known: HashMap<i64, (GraphTable, Oid, String)>,
     /// The stream tables that a write to each log puts out of date.
     readers: HashMap<Oid, Vec<i64>>,
     /// The stream table that each relation is.

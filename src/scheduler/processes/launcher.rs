@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::SCHEDULER;
 use super::board::with_board;
 use super::slots::SlotWarning;
-use crate::pg::background::{self, Handle};
+use crate::pg::background::{self, ProcessHandle};
 use crate::pg::shared::Process;
 use crate::pg::{self, Oid, databases};
 use crate::settings;
@@ -42,7 +42,7 @@ pub fn main(_: u32) {
 struct Launcher {
     /// The databases for which a scheduler has been asked at least once.
     seen: HashSet<Oid>,
-    started: HashMap<Oid, Handle>,
+    started: HashMap<Oid, ProcessHandle>,
     /// Since when there has been a scheduler that could not be started.
     stuck_since: Option<Instant>,
     warning: SlotWarning,

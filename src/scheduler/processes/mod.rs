@@ -74,8 +74,8 @@ pub struct Status {
 pub fn status() -> Option<Status> {
     let oid = databases::current();
     BOARD.with(|board| {
-        let own = board.database(oid).map(|database| (database.counters, database.short_of_slots));
-        let (counters, short_of_slots) = own.unwrap_or_default();
+        let entry = board.database(oid).map(|database| (database.counters, database.short_of_slots));
+        let (counters, short_of_slots) = entry.unwrap_or_default();
         let last_shortage = short_of_slots.max(board.contended_at).map(|time| time.elapsed());
         Status { counters, has_launcher: board.launcher.is_some(), last_shortage }
     })

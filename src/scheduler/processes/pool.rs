@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::WORKER;
 use super::board::{Job, with_board};
 use crate::pg::Oid;
-use crate::pg::background::Handle;
+use crate::pg::background::ProcessHandle;
 use crate::pg::shared::Process;
 use crate::scheduler::queue::Outcome;
 
@@ -15,7 +15,7 @@ const LINGER: Duration = Duration::from_secs(300);
 
 struct Worker<T> {
     seat: u32,
-    process: Handle,
+    process: ProcessHandle,
     task: Option<T>,
     idle_since: Instant,
 }

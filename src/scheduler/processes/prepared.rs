@@ -8,6 +8,7 @@ use crate::pg::{Oid, databases, spi};
 /// The pause between looks starts at the first and doubles up to the second.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(250));
 
+/// The prepared transactions whose end is awaited.
 #[derive(Default)]
 pub struct Prepared {
     /// The relations that each wrote. `None` stands for any.

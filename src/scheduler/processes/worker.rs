@@ -124,7 +124,9 @@ fn claim(ids: &[i64]) -> Option<Vec<Definition>> {
         is_free.then_some(())?;
     }
     ids.iter().all(|&id| Definition::try_lock(id)).then_some(())?;
-    ids.iter().map(|&id| Definition::find(id).filter(|own| schedule_of(own) != Some(Schedule::Manual))).collect()
+    ids.iter()
+        .map(|&id| Definition::find(id).filter(|definition| schedule_of(definition) != Some(Schedule::Manual)))
+        .collect()
 }
 
 /// A message can quote data, so it is shown to no other owner than that of the table whose it is.

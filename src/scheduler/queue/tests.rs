@@ -12,7 +12,7 @@ fn ms(count: u64) -> Duration {
 
 fn unit(id: i64, period: u64, upstream: &[usize]) -> Unit {
     let cadence = Cadence { every: Some(ms(period)), crons: vec![] };
-    Unit { members: vec![id], cadence, restless: false, upstream: upstream.to_vec() }
+    Unit { members: vec![id], cadence, is_always_due: false, upstream: upstream.to_vec() }
 }
 
 fn independent(count: i64) -> Vec<Unit> {
@@ -204,8 +204,8 @@ fn failures_back_off_to_a_cap_and_a_change_cuts_the_pause() {
 }
 
 #[test]
-fn a_restless_table_runs_by_itself_but_does_not_spin() {
-    let mut rig = Rig::new(vec![Unit { restless: true, ..unit(0, 0, &[]) }], 4);
+fn a_always_due_table_runs_by_itself_but_does_not_spin() {
+    let mut rig = Rig::new(vec![Unit { is_always_due: true, ..unit(0, 0, &[]) }], 4);
     rig.queue.introduce(0, Some(rig.now), rig.now);
     assert_eq!(rig.sleep(), ms(0));
     rig.finish(0, Outcome::Done);

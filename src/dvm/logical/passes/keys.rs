@@ -3,13 +3,14 @@
 //! A key only helps to find rows and to pair a deletion with an insertion. Rows are always
 //! identified by their whole image, so a key that repeats costs time but is never wrong.
 
-use crate::dvm::expr::{Expr, Relation};
+use crate::dvm::expr::{Comparing, Expr};
 use crate::dvm::logical::tree::{NodeId, Op, OpTree, Padding};
-use crate::dvm::logical::window::Function;
+use crate::dvm::logical::window::WindowFunction;
 use crate::dvm::types::{Column, Columns};
 use std::collections::HashMap;
 use std::rc::Rc;
 
+/// The key of each node that has one.
 pub type Keys = HashMap<NodeId, Columns>;
 
 /// Rows that agree on the first columns agree on the second.
@@ -49,11 +50,11 @@ impl Facts {
     /// ones, are the likelier to stay the same when a row changes.
     fn fewest(&self, among: &Columns, wanted: &Columns) -> Option<Columns> {
         let suffices = |columns: &Columns| wanted.is_subset(&self.closure(columns.clone()));
-        let determines = |column: &&Column| self.dependences.iter().any(|own| own.0.contains(column));
+        let determines = |column: &&Column| self.dependences.iter().any(|dependence| dependence.0.contains(column));
         let others: Columns = among.difference(wanted).filter(determines).cloned().collect();
-        let own = among & wanted;
-        let mut kept = [own.clone(), &own | &others].into_iter().find(suffices)?;
-        for column in others.iter().rev().chain(own.iter().rev()) {
+        let preferred = among & wanted;
+        let mut kept = [preferred.clone(), &preferred | &others].into_iter().find(suffices)?;
+        for column in others.iter().rev().chain(preferred.iter().rev()) {
             if kept.remove(column) && !suffices(&kept) {
                 kept.insert(column.clone());
             }
@@ -64,13 +65,15 @@ impl Facts {
     /// Takes in that every row satisfies the predicates.
     fn assume(&mut self, predicates: &[Expr]) {
         let comparisons = predicates.iter().filter_map(|predicate| predicate.comparison.as_deref());
-        for [a, b] in comparisons.filter(|own| own.relation == Relation::Equal).map(|own| &own.operands) {
+        for [a, b] in comparisons.filter(|test| test.relation == Comparing::Equal).map(|test| &test.operands) {
             for (known, column) in [(a, b), (b, a)] {
                 self.depend(known.columns.clone(), column.as_column().into_iter().cloned().collect());
             }
         }
         for (column, bound) in predicates.iter().filter_map(|predicate| predicate.kernel.as_ref()?.upper_bound()) {
-            if let Some((_, partition)) = self.numbers.iter().find(|(own, _)| *own == column && bound <= 1).cloned() {
+            if let Some((_, partition)) =
+                self.numbers.iter().find(|(number, _)| *number == column && bound <= 1).cloned()
+            {
                 self.depend(Columns::new(), [column].into());
                 self.key = Some(partition);
             }
@@ -79,7 +82,7 @@ impl Facts {
 
     /// The facts of all pairs of rows.
     fn beside(mut self, other: Self) -> Self {
-        self.key = self.key.zip(other.key).map(|(own, other)| &own | &other);
+        self.key = self.key.zip(other.key).map(|(key, other)| &key | &other);
         self.dependences.extend(other.dependences);
         self.literals.extend(other.literals);
         self.numbers.extend(other.numbers);
@@ -95,12 +98,12 @@ impl Facts {
     /// The facts of some columns, each given after its new name.
     fn renamed(&self, names: &[(&Column, &Column)]) -> Self {
         let rename = |old: &Columns| -> Columns {
-            names.iter().filter(|(_, own)| old.contains(own)).map(|(new, _)| (*new).clone()).collect()
+            names.iter().filter(|(_, source)| old.contains(source)).map(|(new, _)| (*new).clone()).collect()
         };
-        let shown: Columns = names.iter().map(|(_, old)| (*old).clone()).collect();
-        let key = self.key.as_ref().and_then(|key| self.fewest(&shown, key));
+        let selected: Columns = names.iter().map(|(_, old)| (*old).clone()).collect();
+        let key = self.key.as_ref().and_then(|key| self.fewest(&selected, key));
         let mut facts = Self { key: key.as_ref().map(rename), literals: rename(&self.literals), ..Self::default() };
-        let determinants = self.dependences.iter().map(|dependence| &dependence.0).filter(|on| on.is_subset(&shown));
+        let determinants = self.dependences.iter().map(|dependence| &dependence.0).filter(|on| on.is_subset(&selected));
         for on in std::collections::BTreeSet::from_iter(determinants) {
             facts.depend(rename(on), rename(&self.closure(on.clone())));
         }
@@ -160,7 +163,7 @@ fn facts(tree: &OpTree, id: NodeId, known: &HashMap<NodeId, Facts>) -> Facts {
         Op::Aggregate(aggregate) => facts.key = Some(aggregate.keys.iter().cloned().collect()),
         Op::Window(window) => {
             let partition: Columns = window.partition.iter().cloned().collect();
-            for call in window.calls.iter().filter(|call| matches!(call.function, Function::RowNumber)) {
+            for call in window.calls.iter().filter(|call| matches!(call.function, WindowFunction::RowNumber)) {
                 let place = &partition | &[call.column.clone()].into();
                 facts.depend(place.clone(), node.columns.clone());
                 facts.key.get_or_insert(place);

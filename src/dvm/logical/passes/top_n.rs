@@ -30,7 +30,7 @@ fn maker(tree: &OpTree, mut id: NodeId, mut column: Column, readers: &[u32]) -> 
             _ if readers[id.0] > 1 => return None,
             Op::Window(_) => return Some((id, column)),
             Op::Union(columns) if tree[id].inputs.len() == 1 => {
-                column = columns.iter().find(|(own, _)| *own == column)?.1[0].clone();
+                column = columns.iter().find(|(target, _)| *target == column)?.1[0].clone();
             }
             Op::Map(_) | Op::Filter(_) | Op::Join(_) | Op::Semi(..) => {}
             _ => return None,

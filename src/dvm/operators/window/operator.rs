@@ -8,7 +8,7 @@ use crate::batch::sorted::{SortedRows, Sorter};
 use crate::batch::{Row, Value, pick};
 use crate::dvm::delta::Delta;
 use crate::dvm::logical::tree::NodeId;
-use crate::dvm::logical::window::{Call, Strategy, Window};
+use crate::dvm::logical::window::{Strategy, Window, WindowCall};
 use crate::dvm::operators::{Context, Description, Filled, Operator, Work};
 use crate::dvm::sql::{Input, Select};
 use crate::dvm::state::{
@@ -158,7 +158,7 @@ impl OrderedWindow {
         });
     }
 
-    fn strategy_of(&self, call: &Call) -> &'static str {
+    fn strategy_of(&self, call: &WindowCall) -> &'static str {
         match &self.window.cap {
             _ if !self.window.is_incremental() => Strategy::Recompute.name(),
             Some((rank, _)) if *rank == call.column => "top_n",

@@ -8,14 +8,14 @@ use crate::dvm::state::{Cursor, IndexColumn, Layout};
 use std::cmp::Ordering;
 
 /// A sort key, with its type's order.
-pub struct OrderKey {
+pub struct ComparedKey {
     pub position: usize,
     pub descending: bool,
     pub nulls_first: bool,
     compare: Comparator,
 }
 
-impl OrderKey {
+impl ComparedKey {
     pub fn new(IndexColumn { position, descending, nulls_first }: IndexColumn, compare: Comparator) -> Self {
         Self { position, descending, nulls_first, compare }
     }
@@ -27,7 +27,7 @@ impl OrderKey {
     }
 }
 
-pub fn compare_by(keys: &[OrderKey], a: &Row, b: &Row) -> Ordering {
+pub fn compare_by(keys: &[ComparedKey], a: &Row, b: &Row) -> Ordering {
     let mut keys = keys.iter().map(|key| {
         let (a, b) = (&a[key.position], &b[key.position]);
         let is_reversed = if a.is_null() || b.is_null() { key.nulls_first } else { key.descending };
@@ -41,7 +41,7 @@ pub struct PartitionOrder<'a> {
     pub state: &'a dyn OrderedState,
     pub evaluate: &'a dyn Evaluate,
     partition: Vec<(usize, Comparator)>,
-    pub order: Vec<OrderKey>,
+    pub order: Vec<ComparedKey>,
     /// The columns before the hash.
     width: usize,
     /// The bytes of rows that a walk may buffer.
@@ -58,7 +58,14 @@ impl<'a> PartitionOrder<'a> {
     ) -> Self {
         let sortable = window.partition.iter().filter(|column| column.ty.sortable);
         let partition = sortable.map(|column| (layout.position(column), evaluate.comparator(&column.ty))).collect();
-        Self { state, evaluate, partition, order: OrderKey::all(layout, evaluate), width: layout.columns.len(), budget }
+        Self {
+            state,
+            evaluate,
+            partition,
+            order: ComparedKey::all(layout, evaluate),
+            width: layout.columns.len(),
+            budget,
+        }
     }
 
     fn extra(&self, row: &Row, offset: usize) -> i64 {

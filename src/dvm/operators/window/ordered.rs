@@ -3,7 +3,7 @@
 //! No single index scan starts at a given row when directions are mixed or keys are NULL. So a seek
 //! is a series of scans, each with one equality fewer than the last.
 
-use super::order::{OrderKey, compare_by};
+use super::order::{ComparedKey, compare_by};
 use super::partition::{OrderedState, Seek, TIE_HASH};
 use crate::batch::sorted::Sorter;
 use crate::batch::{Row, Value, pick};
@@ -20,7 +20,7 @@ const MOST_SKIPPED: usize = 6;
 pub struct StoredWindow<'a> {
     state: &'a dyn State,
     /// The sort keys, then the tie.
-    keys: Vec<OrderKey>,
+    keys: Vec<ComparedKey>,
     /// The position of the hash, which the tie and `long` follow.
     extras: usize,
     /// The positions of the operator's columns, and of the one that is NULL in rows that are not output.
@@ -31,9 +31,9 @@ pub struct StoredWindow<'a> {
 
 impl<'a> StoredWindow<'a> {
     pub fn new(layout: &Layout, columns: &[Column], work: &Work<'a>) -> Self {
-        let (extras, mut keys) = (layout.columns.len(), OrderKey::all(layout, work.evaluate));
+        let (extras, mut keys) = (layout.columns.len(), ComparedKey::all(layout, work.evaluate));
         let tie = IndexColumn { position: extras + 1, descending: false, nulls_first: true };
-        keys.push(OrderKey::new(tie, work.evaluate.comparator(&layout.extras[1].1)));
+        keys.push(ComparedKey::new(tie, work.evaluate.comparator(&layout.extras[1].1)));
         Self {
             state: work.state(),
             keys,

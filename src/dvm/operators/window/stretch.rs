@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 /// The partition has to be recomputed.
 pub struct GiveUp;
 
+/// The outcome of a step of a walk.
 pub type Attempt<T> = Result<T, GiveUp>;
 
 /// Row 0 is the first at or after the change.

@@ -7,7 +7,7 @@ use crate::batch::{Row, Value};
 use crate::dvm::accumulators::{self, Sum};
 use crate::dvm::evaluate::{Comparator, Evaluate, Evenness, InRange};
 use crate::dvm::logical::frame::Bound;
-use crate::dvm::logical::window::{Call, Function, Strategy, Window};
+use crate::dvm::logical::window::{Strategy, Window, WindowCall, WindowFunction};
 use crate::dvm::state::{Cursor, Layout};
 use crate::dvm::types::{Column, Family};
 use std::iter::Peekable;
@@ -60,7 +60,7 @@ impl Edge {
 
 /// A call, with its columns as positions in the state.
 pub struct Calculation {
-    function: Function,
+    function: WindowFunction,
     strategy: Strategy,
     output: usize,
     /// The value or argument; the default or row number; and a sliding call's count and first key.
@@ -76,15 +76,16 @@ pub struct Calculation {
 }
 
 impl Calculation {
-    pub fn new(call: &Call, window: &Window, layout: &Layout, server: &dyn Evaluate) -> Self {
+    pub fn new(call: &WindowCall, window: &Window, layout: &Layout, server: &dyn Evaluate) -> Self {
         let (argument, second, sliding): (Option<&Column>, _, _) = match &call.function {
-            Function::Rank(number) => (None, number.as_ref(), None),
-            Function::Shift { value, default, .. } => (Some(value), default.as_ref(), None),
-            Function::Nth(value, _) | Function::Last(value) => (Some(value), None, None),
-            Function::Fold { argument, sliding, .. } => (argument.as_ref(), None, sliding.as_ref()),
+            WindowFunction::Rank(number) => (None, number.as_ref(), None),
+            WindowFunction::Shift { value, default, .. } => (Some(value), default.as_ref(), None),
+            WindowFunction::Nth(value, _) | WindowFunction::Last(value) => (Some(value), None, None),
+            WindowFunction::Fold { argument, sliding, .. } => (argument.as_ref(), None, sliding.as_ref()),
             _ => (None, None, None),
         };
-        let framed = matches!(call.function, Function::Nth(..) | Function::Last(_) | Function::Fold { .. });
+        let framed =
+            matches!(call.function, WindowFunction::Nth(..) | WindowFunction::Last(_) | WindowFunction::Fold { .. });
         let edge = |(bound, is_end): (&Bound, bool)| {
             let bound = if framed { bound.clone() } else { Bound::Unbounded };
             let Bound::Range { test, preceding } = &bound else {
@@ -96,7 +97,7 @@ impl Calculation {
         };
         let is_extreme = matches!(
             call.function,
-            Function::Fold { method: accumulators::Method::Least | accumulators::Method::Greatest, .. }
+            WindowFunction::Fold { method: accumulators::Method::Least | accumulators::Method::Greatest, .. }
         );
         Self {
             function: call.function.clone(),
@@ -109,7 +110,7 @@ impl Calculation {
             compare: argument.filter(|_| is_extreme).map(|column| server.comparator(&column.ty)),
             edges: [(&call.frame.start, false), (&call.frame.end, true)].map(edge),
             reach: match call.function {
-                Function::Shift { by, .. } => [(-by).max(0), by.max(0)],
+                WindowFunction::Shift { by, .. } => [(-by).max(0), by.max(0)],
                 _ if framed => call.frame.reach(),
                 _ => [0, 0],
             },
@@ -142,7 +143,7 @@ impl Calculation {
     }
 
     fn fold(&self) -> Option<accumulators::Method> {
-        if let Function::Fold { method, .. } = self.function { Some(method) } else { None }
+        if let WindowFunction::Fold { method, .. } = self.function { Some(method) } else { None }
     }
 
     fn counts(&self) -> bool {
@@ -191,7 +192,7 @@ impl Calculation {
         let row = |n: i64| rows.seek(partition, Seek::First).nth(n as usize - 1).map(|entry| entry.values);
         match (self.strategy, &self.function) {
             (Strategy::Whole, _) => Some(row(1)?[self.output].clone()),
-            (Strategy::Running, Function::Nth(_, n)) => Some(self.argument(&row(*n)?).clone()),
+            (Strategy::Running, WindowFunction::Nth(_, n)) => Some(self.argument(&row(*n)?).clone()),
             _ => None,
         }
     }
@@ -216,8 +217,8 @@ impl Calculation {
                 .map_or(Value::Null, |entry| self.argument(&entry.values).clone())
         };
         let unchanged = match self.function {
-            Function::Nth(_, n) => at(Seek::First, n as usize - 1) == *stored,
-            Function::Last(_) => at(Seek::Last, 0) == *stored,
+            WindowFunction::Nth(_, n) => at(Seek::First, n as usize - 1) == *stored,
+            WindowFunction::Last(_) => at(Seek::Last, 0) == *stored,
             _ if self.counts() => values.map(|(_, weight)| weight).sum::<i64>() == 0,
             _ if self.compare.is_some() => values.all(|(value, _)| !stored.is_null() && self.is_better(stored, value)),
             _ => {
@@ -302,12 +303,12 @@ impl<'a> Tracker<'a> {
         let seeded = run.has(index - 1)?;
         if !run.has(index)?
             || !matches!(method.strategy, Strategy::Running | Strategy::Sliding)
-            || matches!(method.function, Function::Derived)
+            || matches!(method.function, WindowFunction::Derived)
         {
             return Ok(this);
         }
         this.end = Some(if seeded { method.edges[1].find(rows, run, index - 1, None)? } else { index });
-        if let Function::Nth(_, n) = method.function {
+        if let WindowFunction::Nth(_, n) = method.function {
             this.nth = rows.seek(&run[index], Seek::First).nth(n as usize - 1).map(|entry| entry.values);
         } else {
             this.value = if seeded { run[index - 1][method.output].clone() } else { method.identity() };
@@ -341,15 +342,15 @@ impl<'a> Tracker<'a> {
         let is_peer = |run: &Stretch| self.rows.compare_keys(&run[index - 1], &run[index]).is_eq();
         let mut certain = true;
         let value = match &method.function {
-            Function::Derived | Function::Other => return Ok(true),
+            WindowFunction::Derived | WindowFunction::Other => return Ok(true),
             _ if method.is_whole() => self.value.clone(),
-            Function::RowNumber => Value::Word(previous(run)?.unwrap_or(0) + 1),
-            Function::DenseRank => Value::Word(previous(run)?.map_or(1, |rank| rank + i64::from(!is_peer(run)))),
-            Function::Rank(_) => match previous(run)? {
+            WindowFunction::RowNumber => Value::Word(previous(run)?.unwrap_or(0) + 1),
+            WindowFunction::DenseRank => Value::Word(previous(run)?.map_or(1, |rank| rank + i64::from(!is_peer(run)))),
+            WindowFunction::Rank(_) => match previous(run)? {
                 Some(rank) if is_peer(run) => Value::Word(rank),
                 _ => row[method.second.expect("a rank has a row number")].clone(),
             },
-            Function::Shift { by, .. } => match run.has(index + by)? {
+            WindowFunction::Shift { by, .. } => match run.has(index + by)? {
                 true => method.argument(&run[index + by]).clone(),
                 false => method.second.map_or(Value::Null, |default| row[default].clone()),
             },
@@ -377,8 +378,8 @@ impl<'a> Tracker<'a> {
             if (start..end).contains(&position) { method.argument(&run[position]).clone() } else { Value::Null }
         };
         match method.function {
-            Function::Nth(_, n) => Ok(at(start + n - 1)),
-            Function::Last(_) => Ok(at(end - 1)),
+            WindowFunction::Nth(_, n) => Ok(at(start + n - 1)),
+            WindowFunction::Last(_) => Ok(at(end - 1)),
             _ if start >= end => Ok(method.identity()),
             _ => self.queue.fold(method, run, start, end),
         }
@@ -393,7 +394,7 @@ impl<'a> Tracker<'a> {
         let method = self.method;
         let last = run.has(entering.end - 1)?.then(|| &run[entering.end - 1]);
         match method.function {
-            Function::Nth(..) => {
+            WindowFunction::Nth(..) => {
                 let nth = self.nth.as_ref();
                 let value = nth.map_or(&Value::Null, |nth| method.argument(nth));
                 let reached = nth.zip(last).is_some_and(|(nth, last)| self.rows.compare_places(nth, last).is_le());
@@ -401,7 +402,7 @@ impl<'a> Tracker<'a> {
                 *certain = if value.is_null() { self.value.is_null() } else { reached };
                 Ok(if reached { value.clone() } else { Value::Null })
             }
-            Function::Last(_) => Ok(last.map_or(Value::Null, |last| method.argument(last).clone())),
+            WindowFunction::Last(_) => Ok(last.map_or(Value::Null, |last| method.argument(last).clone())),
             _ => {
                 for index in entering {
                     self.value = method.combine(&self.value, &method.lift(&run[index])?)?;

@@ -7,9 +7,9 @@ use crate::batch::{Image, Row, Value};
 use crate::dvm::accumulators::Method;
 use crate::dvm::evaluate::RangeTest;
 use crate::dvm::expr::SortKey;
-use crate::dvm::logical::frame::{Bound, Frame, Mode};
+use crate::dvm::logical::frame::{Bound, Frame, FrameMode};
 use crate::dvm::logical::tree::{Builtins, Op, OpTree};
-use crate::dvm::logical::window::{Call, Function, Window};
+use crate::dvm::logical::window::{Window, WindowCall, WindowFunction};
 use crate::dvm::state::{Churn, IndexColumn, Layout, Locator, OrderedIndex};
 use crate::dvm::testing::{MockEvaluate, ty};
 use crate::dvm::types::{Column, Columns, Family, Type};
@@ -83,32 +83,32 @@ fn frame(edges: [Edge; 2]) -> Frame {
         Edge::Preceding(offset) => range(true, offset),
         Edge::Following(offset) => range(false, offset),
     });
-    let mode = if edges.iter().any(|edge| matches!(edge, Edge::Rows(_))) { Mode::Rows } else { Mode::Range };
+    let mode = if edges.iter().any(|edge| matches!(edge, Edge::Rows(_))) { FrameMode::Rows } else { FrameMode::Range };
     Frame { mode, start, end, ..Frame::default() }
 }
 
-fn call(tree: &mut OpTree, inputs: &[Column], what: What, edges: [Edge; 2]) -> Call {
+fn call(tree: &mut OpTree, inputs: &[Column], what: What, edges: [Edge; 2]) -> WindowCall {
     let (bigint, input) = (ty(Family::Integer, 8), |position: usize| inputs[position].clone());
     let (function, ty) = match what {
-        What::RowNumber => (Function::RowNumber, bigint),
-        What::Rank => (Function::Rank(None), bigint),
-        What::DenseRank => (Function::DenseRank, bigint),
+        What::RowNumber => (WindowFunction::RowNumber, bigint),
+        What::Rank => (WindowFunction::Rank(None), bigint),
+        What::DenseRank => (WindowFunction::DenseRank, bigint),
         What::Shift(by, default) => {
-            (Function::Shift { value: input(INTEGER), by, default: default.map(input) }, bigint)
+            (WindowFunction::Shift { value: input(INTEGER), by, default: default.map(input) }, bigint)
         }
-        What::Nth(value, n) => (Function::Nth(input(value), n), input(value).ty),
-        What::Last(value) => (Function::Last(input(value)), input(value).ty),
+        What::Nth(value, n) => (WindowFunction::Nth(input(value), n), input(value).ty),
+        What::Last(value) => (WindowFunction::Last(input(value)), input(value).ty),
         What::Fold(method, argument) => {
             let result = match (method, argument) {
                 (Method::Count, _) | (_, None) => bigint,
                 (Method::Sum, Some(BIGINT)) => ty(Family::Numeric, -1),
                 (_, Some(argument)) => input(argument).ty,
             };
-            (Function::Fold { method, argument: argument.map(input), sliding: None }, result)
+            (WindowFunction::Fold { method, argument: argument.map(input), sliding: None }, result)
         }
     };
     let column = tree.column(&ty);
-    Call { column, name: None, sql: String::new(), reads: Columns::new(), frame: frame(edges), function }
+    WindowCall { column, name: None, sql: String::new(), reads: Columns::new(), frame: frame(edges), function }
 }
 
 impl Fixture {
@@ -171,7 +171,7 @@ impl Fixture {
     pub fn change(&mut self, deleted: &[Row], inserted: &[Row]) -> bool {
         let mut weights = BTreeMap::<Row, i64>::new();
         for row in deleted {
-            self.table.remove(self.table.iter().position(|own| own == row).unwrap());
+            self.table.remove(self.table.iter().position(|stored| stored == row).unwrap());
             *weights.entry(self.state_row(row, 0)).or_default() -= 1;
         }
         for row in inserted {

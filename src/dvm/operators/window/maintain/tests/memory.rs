@@ -53,13 +53,13 @@ impl Memory {
 impl OrderedState for Memory {
     fn seek(&self, row: &Row, seek: Seek) -> Cursor<'_> {
         let (index, place) = (self.index.borrow().clone(), self.place(row));
-        let matches = |own: &Place| match seek {
-            _ if own.0 != place.0 => false,
-            Seek::First | Seek::Last => !own.1,
-            Seek::From => !own.1 && *own >= place,
-            Seek::Before => !own.1 && *own < place,
-            Seek::Copies => (own.1, &own.2, own.3 & TIE_HASH) == (place.1, &place.2, place.3 & TIE_HASH),
-            Seek::Long => own.1,
+        let matches = |stored: &Place| match seek {
+            _ if stored.0 != place.0 => false,
+            Seek::First | Seek::Last => !stored.1,
+            Seek::From => !stored.1 && *stored >= place,
+            Seek::Before => !stored.1 && *stored < place,
+            Seek::Copies => (stored.1, &stored.2, stored.3 & TIE_HASH) == (place.1, &place.2, place.3 & TIE_HASH),
+            Seek::Long => stored.1,
         };
         let mut found = Vec::from_iter((0..index.len()).filter(|n| matches(&index[*n].0)));
         if !matches!(seek, Seek::Last | Seek::Before | Seek::Copies) {

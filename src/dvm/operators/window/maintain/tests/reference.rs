@@ -4,7 +4,7 @@ use super::memory::sort_key;
 use crate::batch::{Row, Value};
 use crate::dvm::accumulators::{self, Method};
 use crate::dvm::logical::frame::Bound;
-use crate::dvm::logical::window::{Call, Function, Window};
+use crate::dvm::logical::window::{Window, WindowCall, WindowFunction};
 use crate::dvm::state::Layout;
 use crate::dvm::testing::aggregate;
 use crate::dvm::types::{Column, Family};
@@ -56,25 +56,29 @@ impl Partition<'_> {
         }
     }
 
-    fn compute(&self, call: &Call, current: usize, out: &mut Row) {
+    fn compute(&self, call: &WindowCall, current: usize, out: &mut Row) {
         let at = |row: usize, column: &Column| &self.rows[row][self.layout.position(column)];
         let mut frame = (0..self.rows.len()).filter(|row| {
             self.against(&call.frame.start, *row, current).is_ge()
                 && self.against(&call.frame.end, *row, current).is_le()
         });
         out[self.layout.position(&call.column)] = match &call.function {
-            Function::RowNumber => Value::Word(current as i64 + 1),
-            Function::Rank(_) => Value::Word(self.keys.partition_point(|key| *key < self.keys[current]) as i64 + 1),
-            Function::DenseRank => Value::Word(self.keys[..=current].chunk_by(|a, b| a == b).count() as i64),
-            Function::Shift { value, by, default } => {
+            WindowFunction::RowNumber => Value::Word(current as i64 + 1),
+            WindowFunction::Rank(_) => {
+                Value::Word(self.keys.partition_point(|key| *key < self.keys[current]) as i64 + 1)
+            }
+            WindowFunction::DenseRank => Value::Word(self.keys[..=current].chunk_by(|a, b| a == b).count() as i64),
+            WindowFunction::Shift { value, by, default } => {
                 match current.checked_add_signed(*by as isize).filter(|row| *row < self.rows.len()) {
                     Some(row) => at(row, value).clone(),
                     None => default.as_ref().map_or(Value::Null, |default| at(current, default).clone()),
                 }
             }
-            Function::Nth(value, n) => frame.nth(*n as usize - 1).map_or(Value::Null, |row| at(row, value).clone()),
-            Function::Last(value) => frame.next_back().map_or(Value::Null, |row| at(row, value).clone()),
-            Function::Fold { method, argument, sliding } => {
+            WindowFunction::Nth(value, n) => {
+                frame.nth(*n as usize - 1).map_or(Value::Null, |row| at(row, value).clone())
+            }
+            WindowFunction::Last(value) => frame.next_back().map_or(Value::Null, |row| at(row, value).clone()),
+            WindowFunction::Fold { method, argument, sliding } => {
                 let argument_at = |row| argument.as_ref().map_or(&Value::Word(1), |column| at(row, column));
                 let values = Vec::from_iter(frame.clone().map(argument_at));
                 let family = argument.as_ref().map_or(Family::Other, |column| column.ty.family);
@@ -91,7 +95,7 @@ impl Partition<'_> {
                     _ => accumulators::Function::Sum,
                 })
             }
-            Function::Derived | Function::Other => return,
+            WindowFunction::Derived | WindowFunction::Other => return,
         };
     }
 }
