@@ -1,7 +1,7 @@
 //! Hashes keys so that equal ones agree. The hashes are stored, so they must not change.
 
 use super::datum::{DatumLayout, Holder};
-use super::{ffi, types};
+use super::{ffi, type_cache, types};
 use crate::batch::Value;
 use crate::dvm::types::Type;
 use pgrx::pg_sys;
@@ -35,7 +35,7 @@ impl KeyHasher {
     /// Each type comes with its collation.
     pub(super) fn from_oids(types: impl Iterator<Item = (pg_sys::Oid, pg_sys::Oid)>) -> Self {
         let method = |(oid, collation)| {
-            let live = types::live_cache_entry(oid);
+            let live = type_cache::live_cache_entry(oid);
             // SAFETY: the entry is valid, and lasts as long as the backend.
             let (entry, function) = unsafe { (*live, &raw mut (*live).hash_extended_proc_finfo) };
             if entry.eq_opr == pg_sys::InvalidOid || types::equal_is_identical(entry.type_id, collation) {

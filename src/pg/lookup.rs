@@ -2,12 +2,17 @@
 //!
 //! Any OID may be passed: one that names nothing gives an empty answer or a server error.
 
-use super::{Oid, text, types};
+use super::{Oid, text, type_cache};
 use pgrx::pg_sys::{self, SysCacheIdentifier};
 
 /// Whether PostgreSQL itself defines the object.
 pub fn is_builtin(object: Oid) -> bool {
     super::is_builtin(object.into())
+}
+
+/// The name of one of PostgreSQL's own functions, and otherwise nothing.
+pub fn builtin_name(function: Oid) -> String {
+    if is_builtin(function) { function_name(function) } else { String::new() }
 }
 
 fn valid(oid: pg_sys::Oid) -> Option<Oid> {
@@ -143,7 +148,7 @@ pub enum Strategy {
 /// The operator's place in the default B-tree family of the type, if it has one.
 pub fn strategy(operator: Oid, ty: Oid) -> Option<Strategy> {
     use Strategy::*;
-    let family = types::cache_entry(ty.into()).btree_opf;
+    let family = type_cache::cache_entry(ty.into()).btree_opf;
     // SAFETY: a lookup in the catalog cache.
     let number = unsafe { pg_sys::get_op_opfamily_strategy(operator.into(), family) };
     [Less, LessOrEqual, Equal, GreaterOrEqual, Greater].get((number as usize).checked_sub(1)?).copied()
@@ -151,12 +156,12 @@ pub fn strategy(operator: Oid, ty: Oid) -> Option<Strategy> {
 
 /// The `<` that sorts the type upward.
 pub fn less_operator(ty: Oid) -> Option<Oid> {
-    valid(types::cache_entry(ty.into()).lt_opr)
+    valid(type_cache::cache_entry(ty.into()).lt_opr)
 }
 
 /// The `>` that sorts the type downward.
 pub fn greater_operator(ty: Oid) -> Option<Oid> {
-    valid(types::cache_entry(ty.into()).gt_opr)
+    valid(type_cache::cache_entry(ty.into()).gt_opr)
 }
 
 /// The type's name as SQL.
@@ -178,7 +183,7 @@ pub fn is_domain_or_pseudo_type(ty: Oid) -> bool {
 
 /// The type, and the types that its values hold.
 pub fn contained_types(ty: Oid) -> Vec<Oid> {
-    types::contained_types(ty.into()).into_iter().map(pg_sys::Oid::to_u32).collect()
+    type_cache::contained_types(ty.into()).into_iter().map(pg_sys::Oid::to_u32).collect()
 }
 
 pub fn input_function(ty: Oid) -> Oid {
@@ -211,5 +216,5 @@ pub fn collation_sql(collation: Oid) -> String {
 
 /// Whether only identical strings are equal under the collation. True of no collation at all.
 pub fn is_deterministic(collation: Oid) -> bool {
-    types::is_deterministic(collation.into())
+    type_cache::is_deterministic(collation.into())
 }

@@ -40,6 +40,7 @@ mod time_zone;
 pub mod transaction;
 mod transient;
 pub mod trigger;
+mod type_cache;
 mod types;
 pub mod utility;
 pub mod view;

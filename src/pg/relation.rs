@@ -2,7 +2,7 @@
 
 use super::datum::DatumLayout;
 use super::lock::Lock;
-use super::{Oid, Snapshot, ffi, may_release, raw_node, text, type_of, types};
+use super::{Oid, Snapshot, ffi, may_release, raw_node, text, type_cache, type_of};
 use crate::dvm::types::Type;
 use pgrx::pg_sys;
 use std::rc::Rc;
@@ -170,7 +170,8 @@ impl Relation {
                     position < (*(*raw).rd_index).indnkeyatts as usize
                         && *(*raw).rd_indoption.add(position) == 0
                         && (*(*raw).rd_indcollation.add(position)).to_u32() == attribute.collation
-                        && *(*raw).rd_opfamily.add(position) == types::cache_entry(attribute.type_oid.into()).btree_opf
+                        && *(*raw).rd_opfamily.add(position)
+                            == type_cache::cache_entry(attribute.type_oid.into()).btree_opf
                 })
             };
             let all = index.is_btree && index.keys.iter().enumerate().all(is_default);

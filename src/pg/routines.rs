@@ -1,7 +1,7 @@
 //! The server's own comparisons and arithmetic, over values.
 
 use super::datum::{DatumLayout, Holder};
-use super::types;
+use super::type_cache;
 use crate::batch::Value;
 use crate::dvm::evaluate::RangeTest;
 use crate::dvm::evaluate::{Comparator, InRange};
@@ -17,7 +17,7 @@ pub fn comparator(ty: &Type) -> Comparator {
     }
     assert!(ty.sortable, "type {} has no order", ty.sql);
     // SAFETY: the entry is valid, and lasts as long as the backend.
-    let function = unsafe { &raw mut (*types::live_cache_entry(ty.oid.into())).cmp_proc_finfo };
+    let function = unsafe { &raw mut (*type_cache::live_cache_entry(ty.oid.into())).cmp_proc_finfo };
     let (layout, collation, holders) = (DatumLayout::of(ty), ty.collation.into(), RefCell::<[Holder; 2]>::default());
     Rc::new(move |a, b| {
         if a == b {

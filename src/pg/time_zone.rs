@@ -55,7 +55,7 @@ pub fn may_lead_back(interval: &Value) -> bool {
 /// or subtracted. They do not where the clocks change, or where the days of a month's end fall
 /// together. `None` if all values of the type do.
 pub fn shifts_evenly(ty: &Type, interval: &Value, subtract: bool) -> Option<Box<dyn Fn(i64) -> bool>> {
-    let has_zone = match super::types::cache_entry(ty.oid.into()).type_id {
+    let has_zone = match super::type_cache::cache_entry(ty.oid.into()).type_id {
         pg_sys::TIMESTAMPTZOID => true,
         pg_sys::TIMESTAMPOID => false,
         _ => return None,

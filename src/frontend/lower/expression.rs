@@ -21,11 +21,6 @@ pub fn constant_integer(bound: Node) -> Option<i64> {
     constant(bound).filter(|constant| constant.is_by_value())?.value().word()
 }
 
-/// The name of one of PostgreSQL's own functions, and otherwise nothing.
-pub fn builtin_name(function: Oid) -> String {
-    if lookup::is_builtin(function) { lookup::function_name(function) } else { String::new() }
-}
-
 /// The fields of an anonymous record that has names of its own for them, as a join's row does.
 fn named_fields(row: RowExpr<'_>) -> Option<Vec<(String, Node<'_>)>> {
     let names = row.names();

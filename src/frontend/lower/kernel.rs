@@ -1,9 +1,9 @@
 //! Recognises the expressions that have kernels.
 
-use super::expression::builtin_name;
 use crate::batch::numeric;
 use crate::dvm::kernel::{Arithmetic, Kernel, Number};
 use crate::dvm::types::Column;
+use crate::pg::lookup::builtin_name;
 use crate::pg::node::{Const, Kind, Logic, Node, OpExpr};
 use crate::pg::{self, Oid, lookup, oids};
 use std::cmp::Ordering;

@@ -1,7 +1,7 @@
 //! Lowers window functions. Those that share a partitioning and an order share an operator.
 
 use super::aggregate::fold_function;
-use super::expression::{builtin_name, constant, constant_integer};
+use super::expression::{constant, constant_integer};
 use super::predicate::is_plain;
 use super::{Lowered, Lowering, guard, no_rule};
 use crate::dvm::accumulators::{self, Method};
@@ -12,6 +12,7 @@ use crate::dvm::logical::tree::NodeId;
 use crate::dvm::logical::window::{WindowCall, WindowFunction};
 use crate::dvm::types::{Column, Family};
 use crate::names::list;
+use crate::pg::lookup::builtin_name;
 use crate::pg::node::{FrameEdge, FrameExclusion, NamedArgExpr, Node, Query, SubLink, WindowClause, WindowFunc};
 use crate::pg::{self, lookup, oids};
 
