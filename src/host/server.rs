@@ -135,11 +135,12 @@ impl Inputs for ServerHost<'_> {
 
     fn with_result(&self, work: &mut dyn FnMut(&dyn ResultRows)) {
         let (storage, table) = (self.storage, Relation::open(self.storage.result, Lock::RowExclusive));
-        let takes_rows = storage.is_found_by_key && !storage.has_unique_index;
+
         work(&StreamTableRows {
             placer: Placer::new(&storage.locator, &storage.types, &self.routines).into(),
             finder: Finder::new(&table, storage.result_index, &storage.locator, self.snapshot).into(),
-            writer: takes_rows
+            is_found_by_key: storage.is_found_by_key,
+            writer: (!storage.has_unique_index)
                 .then(|| DirectWriter::unless_triggered(&table, self.snapshot))
                 .flatten()
                 .map(RefCell::new),
@@ -151,7 +152,8 @@ impl Inputs for ServerHost<'_> {
 struct StreamTableRows<'a> {
     placer: RefCell<Placer<'a>>,
     finder: RefCell<Finder<'a>>,
-    /// Only if the order of the writes cannot matter to anyone.
+    is_found_by_key: bool,
+    /// Only if no constraint or trigger can tell the order of the writes.
     writer: Option<RefCell<DirectWriter<'a>>>,
     taken: &'a Cell<Counts>,
 }
@@ -162,7 +164,9 @@ impl ResultRows for StreamTableRows<'_> {
     }
 
     fn offer(&self, old: Option<(Address, &[Value])>, new: Option<&[Value]>) -> bool {
-        let Some(writer) = &self.writer else { return false };
+        // Insertions wait for all deletions, and a deletion may yet turn out to be half of an update.
+        let is_settled = old.is_some() && (new.is_some() || self.is_found_by_key);
+        let Some(writer) = self.writer.as_ref().filter(|_| is_settled) else { return false };
         writer.borrow_mut().write(old, new);
         self.taken.update(|counts| counts + Counts::of_write(old.is_some(), new.is_some()));
         true
