@@ -98,7 +98,7 @@ impl Refresh<'_> {
         });
         outcome.unwrap_or_else(|error: Error| Outcome {
             state_is_stale: true,
-            ..self.plain(format!("its stages could not be computed: {error}"))
+            ..self.plain(format!("its states could not be computed: {error}"))
         })
     }
 
@@ -140,7 +140,7 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
         (_, Some(reason)) => refresh.recompute(reason),
         (Err(_), _) => refresh.recompute(compiled.why_recomputed().unwrap_or_default()),
         _ if frontier.position.state_is_stale => {
-            refresh.recompute("its stages could not be computed the last time".into())
+            refresh.recompute("its states could not be computed the last time".into())
         }
         (Ok(plan), _) if definition.mode == Mode::Auto && timings.prefers_full(load, prior_ratio(plan)) => {
             refresh.recompute(format!("recomputing costs less than applying {} changes", load.changes))

@@ -1,6 +1,7 @@
 //! The state of a group. Any two states of one aggregate can be added, and a deletion is an
 //! insertion of negative weight, so the change of a group is itself a state.
 
+mod bits;
 mod exact;
 mod extremes;
 mod intervals;
@@ -8,6 +9,7 @@ mod sum;
 #[cfg(test)]
 mod tests;
 
+pub use bits::{BitOperation, Bits};
 pub use extremes::Extremes;
 pub use intervals::Intervals;
 pub use sum::Sum;
@@ -36,6 +38,7 @@ pub enum Function {
         mean: bool,
         has_infinities: bool,
     },
+    Bits(BitOperation),
 }
 
 /// What one accumulator keeps of its argument.
@@ -47,12 +50,13 @@ pub enum Method {
     Least,
     Greatest,
     Intervals,
+    Bits,
 }
 
 impl Method {
     /// In the order of their codes in SQL.
-    pub const ALL: [Self; 6] =
-        [Self::Count, Self::Sum, Self::SumOfSquares, Self::Least, Self::Greatest, Self::Intervals];
+    pub const ALL: [Self; 7] =
+        [Self::Count, Self::Sum, Self::SumOfSquares, Self::Least, Self::Greatest, Self::Intervals, Self::Bits];
 
     pub fn accepts(self, ty: &Type) -> bool {
         match self {
@@ -60,6 +64,7 @@ impl Method {
             Self::Sum | Self::SumOfSquares => !matches!(ty.family, Family::Ordinal | Family::Other),
             Self::Least | Self::Greatest => ty.sortable,
             Self::Intervals => ty.length == 16,
+            Self::Bits => ty.family == Family::Integer,
         }
     }
 }
@@ -71,6 +76,7 @@ pub enum Part {
     Sum(Sum),
     Extremes(Extremes),
     Intervals(Intervals),
+    Bits(Bits),
 }
 
 /// One method over one type of argument.
@@ -101,6 +107,7 @@ impl Accumulator {
             Method::Sum | Method::SumOfSquares => Part::Sum(Sum::default()),
             Method::Least | Method::Greatest => Part::Extremes(Extremes::default()),
             Method::Intervals => Part::Intervals(Intervals::default()),
+            Method::Bits => Part::Bits(Bits::default()),
         }
     }
 
@@ -115,6 +122,7 @@ impl Accumulator {
             Part::Sum(sum) => sum.add(self.family, value, self.method == Method::SumOfSquares, weight),
             Part::Extremes(extremes) => extremes.add(value, weight, self.order()),
             Part::Intervals(intervals) => intervals.add(value, weight),
+            Part::Bits(bits) => bits.add(value.word().unwrap_or(0), weight),
         }
     }
 
@@ -124,6 +132,7 @@ impl Accumulator {
             (Part::Sum(sum), Part::Sum(other)) => sum.merge(self.family, other),
             (Part::Extremes(extremes), Part::Extremes(other)) => extremes.merge(other, self.order()),
             (Part::Intervals(intervals), Part::Intervals(other)) => intervals.merge(other),
+            (Part::Bits(bits), Part::Bits(other)) => bits.merge(other),
             _ => return Err(Error::damaged("the state of a group")),
         }
         Ok(())
@@ -145,6 +154,7 @@ impl Part {
             Self::Sum(sum) => sum.is_zero(),
             Self::Extremes(extremes) => extremes.is_zero(),
             Self::Intervals(intervals) => *intervals == Intervals::default(),
+            Self::Bits(bits) => bits.is_zero(),
         }
     }
 }
@@ -224,6 +234,7 @@ impl Accumulators {
             Function::Min => &[Method::Least],
             Function::Max => &[Method::Greatest],
             Function::Intervals { .. } => &[Method::Intervals],
+            Function::Bits(_) => &[Method::Bits],
         };
         let parts = argument.into_iter().flat_map(|argument| methods.iter().map(move |method| (*method, argument)));
         let parts = parts.map(|(method, argument)| self.part(method, argument, server)).collect();
@@ -303,6 +314,7 @@ impl Accumulators {
                 (Function::Intervals { mean, has_infinities }, Some(Part::Intervals(intervals)), _) => {
                     intervals.finish(*mean, *has_infinities, server)?
                 }
+                (Function::Bits(operation), Some(Part::Bits(bits)), _) => bits.finish(*operation),
                 (_, Some(Part::Extremes(extremes)), _) => extremes.best().unwrap_or(Value::Null),
                 _ => return Err(Error::damaged("the state of a group")),
             });

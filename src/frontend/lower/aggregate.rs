@@ -1,8 +1,7 @@
 //! Lowers GROUP BY and aggregates. Grouping sets become a union of plain groupings.
 
-use super::expression::builtin_name;
 use super::{Lowered, Lowering, MAX_OPERATORS, no_rule};
-use crate::dvm::accumulators::Function;
+use crate::dvm::accumulators::{BitOperation, Function};
 use crate::dvm::expr::Expr;
 use crate::dvm::logical::aggregate::{AggregateCall, Fold};
 use crate::dvm::logical::tree::NodeId;
@@ -50,7 +49,8 @@ fn uses<'a>(query: Query<'a>, keys: &mut Vec<Node<'a>>) -> Uses<'a> {
 pub fn fold_function(function: Oid, argument: Option<&Type>) -> Option<Function> {
     let is_number = argument.is_some_and(|ty| !matches!(ty.family, Family::Ordinal | Family::Other));
     let variance = |sample, root| is_number.then_some(Function::Variance { sample, root });
-    match builtin_name(function).as_str() {
+    let bits = |operation| argument.filter(|ty| ty.family == Family::Integer).map(|_| Function::Bits(operation));
+    match lookup::builtin_name(function).as_str() {
         "count" => Some(Function::Count),
         name @ ("sum" | "avg") if lookup::result_type(function) == oids::INTERVAL => {
             Some(Function::Intervals { mean: name == "avg", has_infinities: pg::INTERVALS_CAN_BE_INFINITE })
@@ -61,6 +61,9 @@ pub fn fold_function(function: Oid, argument: Option<&Type>) -> Option<Function>
         "var_pop" => variance(false, false),
         "stddev" | "stddev_samp" => variance(true, true),
         "stddev_pop" => variance(false, true),
+        "bit_and" => bits(BitOperation::And),
+        "bit_or" => bits(BitOperation::Or),
+        "bit_xor" => bits(BitOperation::Xor),
         _ => {
             // As the planner does, take an aggregate that names a sort operator for MIN or MAX.
             let ty = argument.filter(|ty| ty.sortable && ty.storable)?.oid;
