@@ -9,7 +9,7 @@ use crate::dvm::types::{Column, Type};
 use crate::frontend::survey::Obstacle;
 use crate::frontend::volatility;
 use crate::pg::node::{Const, FieldSelect, Kind, Node, Param, RowExpr, ValueType, Var, build};
-use crate::pg::{self, Oid, lookup, oids};
+use crate::pg::{self, lookup, oids};
 use std::rc::Rc;
 
 /// The value of a bound expression, if it is constant.
