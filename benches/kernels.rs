@@ -163,6 +163,10 @@ impl Evaluate for Words {
         unreachable!("there are no intervals")
     }
 
+    fn interpolate_intervals(&self, _: &[u8], _: &[u8], _: f64) -> Vec<u8> {
+        unreachable!("there are no intervals")
+    }
+
     fn in_range(&self, _: &RangeTest, _: &Type) -> InRange {
         unreachable!("there is no window")
     }

@@ -12,7 +12,8 @@ ALTER EXTENSION pg_trickle ADD SEQUENCE pgtrickle_internal.ids;
 
 ALTER TABLE pgtrickle_internal.builds
     ADD under_policy boolean NOT NULL DEFAULT false, -- row-level security applies to its owner
-    ADD key text; -- a JSON array of the positions of the columns that tell its rows apart
+    ADD key text, -- a JSON array of the positions of the columns that tell its rows apart
+    ADD spreads text; -- JSON: the statistics that its states were chosen by
 -- 0.1.0 noted only that some input was not captured.
 UPDATE pgtrickle_internal.builds SET under_policy = restless;
 

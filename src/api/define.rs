@@ -187,8 +187,10 @@ fn advise(compiled: &Compiled, name: &str) {
             "stream table {name} has {what}, which will be recomputed whenever its tables change"
         )));
     }
-    for index in compiled.plan.iter().flat_map(|plan| plan.missing_indexes()) {
-        pg::notice(Error::remark(format!("refreshes of {name} will scan a source, unless you run: {index}")));
+    let cliffs = compiled.plan.iter().flat_map(|plan| plan.cliffs()).map(|(_, cliff)| cliff);
+    for cliff in BTreeSet::from_iter(cliffs) {
+        let notice = Error::remark(format!("refreshes of {name} will {}", cliff.effect));
+        pg::notice(cliff.remedy.into_iter().fold(notice, Error::hint));
     }
 }
 
@@ -270,6 +272,9 @@ fn has_query(definition: &Definition, sql: &str) -> bool {
 fn replace_query(definition: &mut Definition, query: Analysed) {
     let columns = checked_columns(&query);
     (definition.view, definition.settings) = (replace_view(definition, query), settings::of_session());
+    if let Some(built) = Build::find(definition.id) {
+        Build { spreads: Default::default(), ..built }.store(definition.id);
+    }
     result_index::drop_all(definition);
     replace_columns(definition, &columns);
     Frontier::require_recompute(definition.id, "its query was replaced");

@@ -39,6 +39,10 @@ pub fn tree(call: &Call) -> Output {
         }
         lines.push(format!("{indent}-> {}  {}", title(operator), figures(operator)));
         lines.extend(operator["reason"].as_str().map(|reason| format!("{indent}     {reason}")));
+        for cliff in operator["cliffs"].as_array().into_iter().flatten() {
+            lines.extend(cliff["effect"].as_str().map(|effect| format!("{indent}     Refreshes will {effect}")));
+            lines.extend(cliff["remedy"].as_str().map(|remedy| format!("{indent}     {remedy}")));
+        }
         let inputs = operator["inputs"].as_array().into_iter().flatten().rev();
         waiting.extend(
             inputs.filter_map(|id| operators.iter().find(|known| known["id"] == *id)).map(|input| (input, depth + 1)),

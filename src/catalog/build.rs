@@ -2,6 +2,7 @@
 
 use super::table::{CatalogTable, oid_value, word};
 use crate::batch::{Row, Value};
+use crate::dvm::logical::passes::statistics::Spread;
 use crate::pg::relation::SourceId;
 use crate::pg::{Oid, Snapshot, text};
 use std::collections::BTreeMap;
@@ -11,6 +12,9 @@ const DEPENDENCIES: CatalogTable = CatalogTable("dependencies", "dependencies_pk
 pub(super) const DEPENDENCIES_BY_ID: CatalogTable = CatalogTable("dependencies", "dependencies_id");
 const READERS: CatalogTable = CatalogTable("readers", "readers_pkey");
 const READERS_BY_ID: CatalogTable = CatalogTable("readers", "readers_id");
+
+/// By table and attribute number.
+pub type Spreads = BTreeMap<Oid, BTreeMap<i16, Spread>>;
 
 /// A stream table with none has been restored from a dump.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +30,8 @@ pub struct Build {
     pub under_policy: bool,
     /// The positions of the columns that tell its rows apart.
     pub key: Option<Vec<usize>>,
+    /// The statistics that its states were chosen by.
+    pub spreads: Spreads,
 }
 
 impl Build {
@@ -40,6 +46,11 @@ impl Build {
             // These columns are missing until the extension is updated from 0.1.0.
             under_policy: row.get(5).is_some_and(|flag| word(flag) != 0),
             key: row.get(6).and_then(text::of).and_then(|key| serde_json::from_str(&key).ok()),
+            spreads: row
+                .get(7)
+                .and_then(text::of)
+                .and_then(|json| serde_json::from_str(&json).ok())
+                .unwrap_or_default(),
         })
     }
 
@@ -54,6 +65,7 @@ impl Build {
                 text::value(&self.window_strategy),
                 self.under_policy.into(),
                 self.key.as_ref().map_or(Value::Null, |key| text::value(&format!("{key:?}")).into_owned()),
+                text::value(&serde_json::to_string(&self.spreads).expect("its keys are numbers")),
             ],
         );
     }

@@ -9,7 +9,7 @@ mod frontier;
 pub mod history;
 mod table;
 
-pub use build::{Build, Dependencies, Reader, dependencies, dependents, set_dependencies};
+pub use build::{Build, Dependencies, Reader, Spreads, dependencies, dependents, set_dependencies};
 pub use definition::{Definition, Mode};
 pub use frontier::{Frontier, Histogram, Position, Statistics};
 pub use history::{Action, Failures, record_failure};

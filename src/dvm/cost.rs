@@ -142,25 +142,42 @@ pub struct Load {
 }
 
 impl Load {
-    pub const FEW_CHANGES: u64 = 2_000;
+    const FEW_CHANGES: u64 = 2_000;
 
-    /// Below this, fixed costs and noise decide, so nothing is learnt and nothing recomputed.
+    /// Below this, fixed costs and noise decide, unless a refresh is very slow.
     fn is_large(self) -> bool {
         self.changes >= Self::FEW_CHANGES && self.fraction >= 0.03
+    }
+
+    /// Over tables that are smaller than this, a slow refresh has been planning or waiting.
+    fn is_of_many_rows(self) -> bool {
+        self.fraction > 0.0 && self.changes as f64 / self.fraction >= Self::FEW_CHANGES as f64
     }
 }
 
 impl Timings {
+    /// Whether noise cannot explain that a differential refresh takes this long.
+    fn is_very_slow(&self, load: Load, ms: f64) -> bool {
+        load.is_of_many_rows() && ms > (2.0 * self.full_ms).max(250.0)
+    }
+
     /// `prior` stands in for the ratio until one is measured.
     pub fn prefers_full(&self, load: Load, prior: f64) -> bool {
         load.is_large() && load.fraction * self.ratio.unwrap_or(prior) > 1.0
+            || self.ratio.is_some_and(|ratio| self.is_very_slow(load, load.fraction * ratio * self.full_ms))
     }
 
     pub fn record_differential(&mut self, load: Load, ms: f64) {
-        if load.is_large() && self.full_ms > 0.0 {
-            let measured = ms / load.fraction / self.full_ms;
-            self.ratio = Some(self.ratio.map_or(measured, |known| (known * measured).sqrt()));
+        if self.full_ms <= 0.0 || load.fraction <= 0.0 {
+            return;
         }
+        let measured = ms / load.fraction / self.full_ms;
+        self.ratio = match self.ratio {
+            _ if self.is_very_slow(load, ms) => Some(measured),
+            known if load.is_large() => Some(known.map_or(measured, |known| (known * measured).sqrt())),
+            // Fixed costs can only have made it look higher.
+            known => known.map(|known| known.min(measured)),
+        };
     }
 
     /// Each recompute lowers the ratio a little, so that a bad measurement is retried in the end.

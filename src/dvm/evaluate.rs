@@ -39,6 +39,8 @@ pub trait Evaluate {
     /// Divides numerics, in their stored form.
     fn divide(&self, dividend: &[u8], divisor: &[u8]) -> Vec<u8>;
     fn divide_interval(&self, dividend: &[u8], divisor: i64) -> Vec<u8>;
+    /// The interval that lies this share of the way from one to the other.
+    fn interpolate_intervals(&self, from: &[u8], to: &[u8], share: f64) -> Vec<u8>;
     fn in_range(&self, test: &RangeTest, key: &Type) -> InRange;
     /// `None` if all values of the type keep their order.
     fn evenness(&self, test: &RangeTest, key: &Type, subtract: bool) -> Option<Evenness>;

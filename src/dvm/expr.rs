@@ -5,10 +5,11 @@
 
 use super::kernel::Kernel;
 use super::types::{Column, Columns, Type};
+use crate::names::list;
 use std::fmt::{self, Display};
 use std::rc::Rc;
 
-/// A strict B-tree operator applied to two expressions.
+/// A strict B-tree operator, or the negation of its equality, applied to two expressions.
 #[derive(Clone, Debug)]
 pub struct Comparison {
     pub operands: [Expr; 2],
@@ -33,8 +34,65 @@ pub struct LocalTime {
 pub enum Comparing {
     /// Agrees with the grouping of either operand.
     Equal,
-    /// `<` and its kin, with the operator that is its negation.
-    Ordering { negator: String },
+    Unequal,
+    /// `<` and its kin, with the operator that is its negation, and the position of the operand that it
+    /// wants to be the lesser.
+    Ordering {
+        negator: String,
+        lesser: usize,
+    },
+}
+
+/// What could make an expression raise an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Risk {
+    None,
+    /// Only a number that is too large for its type.
+    Overflow,
+    Any,
+}
+
+/// How a lookup goes by a column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    Equal,
+    Range,
+    /// A range of numbers that may be too long for a B-tree, and so are indexed with fewer digits.
+    Clamped,
+    /// The column is an array, and holds a given value.
+    Element,
+    /// Through an operator that no B-tree has, such as `&&`.
+    Overlap,
+    /// Only within an expression.
+    Computed,
+    /// It is no lookup: all rows are read.
+    Whole,
+}
+
+/// A way in which an index can find the rows that satisfy a predicate, other than its comparison.
+#[derive(Clone, Debug)]
+pub struct IndexPath {
+    pub column: Column,
+    pub access: Access,
+    /// Follows from the predicate, and has to be said for the server to see the way.
+    pub implied: Option<Expr>,
+}
+
+/// An expression that rounds a time, so that one value of it stands for a short range of a column.
+#[derive(Clone, Debug)]
+pub struct Bucket {
+    pub column: Column,
+    /// The most seconds by which the column can lie before a value, and after it.
+    pub reach: [i64; 2],
+}
+
+impl Bucket {
+    /// True of all rows in the bucket `value`, and of few others.
+    pub fn around(&self, value: &Expr, boolean: &Rc<Type>) -> Expr {
+        let ([before, after], column) = (self.reach, &self.column);
+        let sql = format!("{column} BETWEEN {value} - interval '{before} s' AND {value} + interval '{after} s'");
+        Expr::new(sql, boolean, value.columns.iter().chain([column]))
+    }
 }
 
 /// An expression over columns.
@@ -49,6 +107,11 @@ pub struct Expr {
     pub comparison: Option<Rc<Comparison>>,
     /// The cost of one evaluation, in simple operators.
     pub cost: f64,
+    pub risk: Risk,
+    pub bucket: Option<Rc<Bucket>>,
+    /// If there are any: it is true exactly when all the conjuncts of one of them are.
+    pub disjuncts: Vec<Vec<Expr>>,
+    pub paths: Vec<IndexPath>,
 }
 
 impl Expr {
@@ -61,7 +124,36 @@ impl Expr {
             kernel: None,
             comparison: None,
             cost: 1.0,
+            risk: Risk::Any,
+            bucket: None,
+            disjuncts: Vec::new(),
+            paths: Vec::new(),
         }
+    }
+
+    /// Marks an expression of our own as one that cannot fail.
+    pub fn infallible(self) -> Self {
+        Self { risk: Risk::None, ..self }
+    }
+
+    /// Whether it might fail on some rows and not on others.
+    pub fn may_fail(&self) -> bool {
+        self.risk != Risk::None && !self.columns.is_empty()
+    }
+
+    /// Tests the value itself, and never the fields of a row.
+    pub fn is_null(&self, boolean: &Rc<Type>) -> Self {
+        Self { risk: self.risk, ..Self::new(format_args!("{self} IS NOT DISTINCT FROM NULL"), boolean, &self.columns) }
+    }
+
+    pub fn is_present(&self, boolean: &Rc<Type>) -> Self {
+        Self { risk: self.risk, ..Self::new(format_args!("{self} IS DISTINCT FROM NULL"), boolean, &self.columns) }
+    }
+
+    /// Its value if all its columns are NULL. For an aggregate, `has_row` says whether it is given that row or none.
+    pub fn over_nulls(&self, has_row: bool) -> Self {
+        let nulls = list(self.columns.iter().map(|column| format!("{} AS {column}", column.ty.null())));
+        Self::new(format_args!("SELECT {self} FROM (SELECT {nulls}) nulls WHERE {has_row}"), &self.ty, [])
     }
 
     pub fn as_column(&self) -> Option<&Column> {
@@ -93,6 +185,24 @@ impl Expr {
 }
 
 impl Comparison {
+    pub fn is_ordering(&self) -> bool {
+        matches!(self.relation, Comparing::Ordering { .. })
+    }
+
+    /// Whether each operand is compared here just as it is sorted by itself.
+    pub fn follows_order(&self) -> bool {
+        self.local_time.is_none() && self.operands[0].ty.collation == self.operands[1].ty.collation
+    }
+
+    /// As a predicate, with another operand of the same type at `side`. Not for a local time.
+    pub fn with_operand(&self, side: usize, operand: Expr, boolean: &Rc<Type>) -> Expr {
+        let mut comparison = self.clone();
+        comparison.operands[side] = operand;
+        let [a, b] = &comparison.operands;
+        let test = Expr::new(format_args!("{a} {} {b}", self.operator), boolean, a.columns.iter().chain(&b.columns));
+        Expr { risk: a.risk.max(b.risk), comparison: Some(Rc::new(comparison)), ..test }
+    }
+
     /// An operand, in a form whose values differ only if they compare differently.
     pub fn key(&self, side: usize) -> &Expr {
         self.local_time.as_ref().filter(|local| local.side == side).map_or(&self.operands[side], |local| &local.instant)
@@ -102,13 +212,49 @@ impl Comparison {
 impl From<&Column> for Expr {
     fn from(column: &Column) -> Self {
         let kernel = Some(Kernel::Column(column.clone()));
-        Self { sql: column.to_string(), kernel, cost: 0.0, ..Self::new("", &column.ty, [column]) }
+        Self { sql: column.to_string(), kernel, cost: 0.0, ..Self::new("", &column.ty, [column]).infallible() }
     }
 }
 
 impl Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.sql)
+    }
+}
+
+/// A join condition, by what its conjuncts read.
+#[derive(Default)]
+pub struct JoinCondition {
+    /// Each with the position of its operand over the right input.
+    pub equalities: Vec<(Rc<Comparison>, usize)>,
+    pub left: Vec<Expr>,
+    pub right: Vec<Expr>,
+    pub rest: Vec<Expr>,
+}
+
+impl JoinCondition {
+    pub fn new(left: &Columns, right: &Columns, on: &[Expr]) -> Self {
+        let mut condition = Self::default();
+        for predicate in on {
+            match predicate.equates(left, right) {
+                Some((comparison, side)) => condition.equalities.push((comparison.clone(), side)),
+                None if predicate.columns.is_subset(right) => condition.right.push(predicate.clone()),
+                None if predicate.columns.is_subset(left) => condition.left.push(predicate.clone()),
+                None => condition.rest.push(predicate.clone()),
+            }
+        }
+        condition
+    }
+
+    /// The right operand of each equality.
+    pub fn right_operands(&self) -> impl Iterator<Item = &Expr> {
+        self.equalities.iter().map(|(comparison, side)| &comparison.operands[*side])
+    }
+
+    /// Whether the right input can be grouped by those, so that a left row matches one group at most.
+    pub fn can_group_right(&self) -> bool {
+        self.equalities.iter().all(|(comparison, _)| comparison.local_time.is_none())
+            && self.right_operands().all(|operand| operand.ty.sortable && operand.ty.storable)
     }
 }
 

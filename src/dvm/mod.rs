@@ -6,6 +6,7 @@
 //! `logical` says what a query computes, and `physical` chooses one of the `operators` for each part.
 //! Those reach the server only through `inputs`, `state` and `evaluate`.
 
+pub mod access;
 pub mod accumulators;
 pub mod cost;
 pub mod delta;

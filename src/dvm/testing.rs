@@ -159,6 +159,10 @@ impl Evaluate for MockEvaluate {
         unreachable!("there are no intervals")
     }
 
+    fn interpolate_intervals(&self, _: &[u8], _: &[u8], _: f64) -> Vec<u8> {
+        unreachable!("there are no intervals")
+    }
+
     fn evenness(&self, _: &RangeTest, _: &Type, _: bool) -> Option<Evenness> {
         None
     }

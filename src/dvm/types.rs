@@ -66,6 +66,16 @@ impl Type {
         self.sortable && self.short
     }
 
+    /// Whether it is a `numeric` with no bound on its digits.
+    pub fn is_long_number(&self) -> bool {
+        self.family == Family::Numeric && !self.short
+    }
+
+    /// Whether the key hash has to give all its values the same hash.
+    pub fn hashes_alike(&self) -> bool {
+        self.equals.is_some() && !self.hashable && !self.equal_is_identical
+    }
+
     /// A typed NULL. A cast would trip a domain's `NOT NULL`.
     pub fn null(&self) -> String {
         match self.is_domain {

@@ -67,7 +67,7 @@ impl<'a> Finder<'a> {
         }
         self.is_walking = false;
         match self.locator {
-            Locator::Hash(_) => scan.seek(&[(0, Test::Equal, place.0.into())]),
+            Locator::Hash(_) | Locator::Image(_) => scan.seek(&[(0, Test::Equal, place.0.into())]),
             Locator::Columns(positions) => {
                 let key = |column: usize| {
                     (

@@ -50,10 +50,11 @@ impl<'a> Pending<'a> {
         changes
     }
 
-    pub fn load(&self) -> Load {
+    /// Without `is_weighed`, it leaves the fraction at zero and opens no table.
+    pub fn load(&self, is_weighed: bool) -> Load {
         let changes = self.changes();
         let mut load = Load { changes: changes.values().sum(), fraction: 0.0 };
-        for (source, changed) in changes.into_iter().filter(|_| load.changes >= Load::FEW_CHANGES) {
+        for (source, changed) in changes.into_iter().filter(|_| is_weighed) {
             let tables =
                 self.readers.iter().filter(|(reader, _)| reader.source == source && reader.trigger_version != 0);
             let rows: f64 = tables.map(|(reader, _)| Relation::open(reader.relation, Lock::AccessShare).rows()).sum();

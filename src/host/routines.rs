@@ -73,6 +73,10 @@ impl Evaluate for Routines {
         pg::divide_interval(dividend, divisor)
     }
 
+    fn interpolate_intervals(&self, from: &[u8], to: &[u8], share: f64) -> Vec<u8> {
+        pg::interpolate_intervals(from, to, share)
+    }
+
     fn in_range(&self, test: &RangeTest, key: &Type) -> InRange {
         pg::in_range(test, key)
     }

@@ -2,10 +2,11 @@
 //! from changes: the definition, a table, its statistics, a function, or anyone's rights.
 
 use super::blame::{blaming, warn_of_bug};
+use super::statistics::FrozenStatistics;
 use super::{result_key, settings, state_tables};
 use crate::batch::codec::Field;
 use crate::capture::triggers::Sources;
-use crate::catalog::{self, Build, Definition, Dependencies, Mode};
+use crate::catalog::{self, Build, Definition, Dependencies, Mode, Spreads};
 use crate::dvm::logical::tree::Op;
 use crate::dvm::physical::Plan;
 use crate::dvm::state::Locator;
@@ -139,21 +140,23 @@ impl Compiled {
                     .insert(Obstacle::Unseen(format!("{name}, on which the owner has no TRIGGER privilege")));
                 survey.sources.retain(|_, source| source.may_capture);
             }
-            let plan = survey.obstacles.first().cloned().map_or_else(|| plan(&definition, query), Err);
-            Self::assemble(definition, owner, plan, survey, uncapturable)
+            let statistics = FrozenStatistics::of(definition.id);
+            let plan = survey.obstacles.first().cloned().map_or_else(|| plan(&definition, query, &statistics), Err);
+            Self::assemble(definition, owner, (plan, statistics.into_spreads()), survey, uncapturable)
         })
     }
 
     fn assemble(
         definition: Definition,
         owner: Oid,
-        mut plan: Result<Plan, Obstacle>,
+        (mut plan, spreads): (Result<Plan, Obstacle>, Spreads),
         survey: Survey,
         uncapturable: Option<Oid>,
     ) -> Self {
         let types = check_columns(&definition);
         let key = result_key::key(&Relation::open(definition.result, Lock::AccessShare), plan.as_ref().ok());
         let locator = key.clone().map_or_else(|| Locator::hash(0..types.len()), |key| Locator::best(&types, key));
+        let locator = locator.or_image(&types);
         if definition.mode == Mode::Full && plan.is_ok() {
             plan = Err(Obstacle::NoRule("refresh mode FULL".into()));
         }
@@ -172,6 +175,7 @@ impl Compiled {
             window_strategy: plan.as_ref().map_or("[]".into(), |plan| plan.window_strategy().to_string()),
             under_policy: survey.obstacles.iter().any(|obstacle| matches!(obstacle, Obstacle::Policy(_))),
             key,
+            spreads,
         };
         let mut objects: Dependencies =
             survey.relations.iter().chain([&definition.result]).map(|oid| (*oid, 0)).collect();
@@ -239,7 +243,7 @@ impl Compiled {
     }
 }
 
-fn plan(definition: &Definition, query: survey::Expanded) -> Result<Plan, Obstacle> {
+fn plan(definition: &Definition, query: survey::Expanded, statistics: &FrozenStatistics) -> Result<Plan, Obstacle> {
     let key_of = |table| Build::find(Definition::of_result(table)?.id)?.key;
     // Every part is folded and printed here, even one that the query itself would never reach.
     let lowered = pg::subtransaction(|| session::with_settings(settings::PRINTING, || lower::lower(query, key_of)));
@@ -250,7 +254,8 @@ fn plan(definition: &Definition, query: survey::Expanded) -> Result<Plan, Obstac
         warn_of_bug(&error, definition);
         Err(Obstacle::NoRule(format!("a part of it that fails by itself ({error})")))
     })?;
-    Plan::new(tree, (root, columns), &state_tables::prefix(definition.id), crate::settings::switches())
+    let (prefix, switches) = (state_tables::prefix(definition.id), crate::settings::switches());
+    Plan::new(tree, (root, columns), &prefix, switches, &|table, attribute| statistics.spread(table, attribute))
         .map_err(Obstacle::NoRule)
 }
 
@@ -276,15 +281,23 @@ fn scans(plan: &Plan) -> (Sources, Scans) {
 }
 
 fn fingerprint(signature: &[u8], plan: Option<&Plan>) -> i64 {
-    let states = plan.iter().flat_map(|plan| plan.layouts().values()).map(|layout| {
-        let types: Vec<_> = layout.types().iter().map(|ty| ty.column_type()).collect();
-        let order = layout
-            .order
-            .iter()
-            .flat_map(|order| &order.keys)
-            .map(|key| (key.position, key.descending, key.nulls_first));
-        (types, layout.extras.len(), layout.locator.positions(), order.collect::<Vec<_>>(), &layout.result_key)
-    });
+    let states =
+        plan.iter().flat_map(|plan| plan.layouts().values().zip(plan.scans_of_states())).map(|(layout, scans)| {
+            let types: Vec<_> = layout.types().iter().map(|ty| ty.column_type()).collect();
+            let order = layout
+                .order
+                .iter()
+                .flat_map(|order| &order.keys)
+                .map(|key| (key.position, key.descending, key.nulls_first));
+            (
+                types,
+                layout.extras.len(),
+                layout.locator.positions(),
+                order.collect::<Vec<_>>(),
+                &layout.result_key,
+                scans,
+            )
+        });
     let layout = postcard::to_stdvec(&(STATE_VERSION, pg::MAJOR_VERSION, plan.is_some(), states.collect::<Vec<_>>()))
         .expect("writing to memory succeeds");
     digest(&[signature, &layout])

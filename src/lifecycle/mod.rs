@@ -13,4 +13,5 @@ pub mod result_index;
 mod result_key;
 pub mod settings;
 mod state_tables;
+mod statistics;
 pub mod storage;

@@ -14,7 +14,8 @@ const PREFIX: &str = "pg_trickle_";
 fn suffix(compiled: &Compiled) -> String {
     let positions = compiled.locator.positions();
     let shapes: String = positions.iter().map(|position| pg::composite_shapes(&compiled.types[*position])).collect();
-    format!("_{:x}", crc32fast::hash((list(positions) + &shapes).as_bytes()))
+    let of = if matches!(compiled.locator, Locator::Image(_)) { "image" } else { "" };
+    format!("_{:x}", crc32fast::hash((list(positions) + &shapes + of).as_bytes()))
 }
 
 /// The indexes that we have put on the table, each with its name.
@@ -31,7 +32,7 @@ fn find(compiled: &Compiled, table: &Relation) -> Option<Oid> {
     let (suffix, attributes) = (suffix(compiled) + "_key", table.attributes());
     let (numbers, declared): (Vec<_>, _) = match &compiled.locator {
         Locator::Columns(key) => (key.iter().map(|position| attributes[*position].number).collect(), table.indexes()),
-        Locator::Hash(_) => (vec![0], Vec::new()),
+        Locator::Hash(_) | Locator::Image(_) => (vec![0], Vec::new()),
     };
     let declared = declared.into_iter().filter(|index| index.is_key() && table.is_in_default_order(index));
     let made = ours(table).into_iter().filter(|(_, name)| name.contains(&suffix)).map(|(index, _)| index);
@@ -55,6 +56,7 @@ pub fn find_or_create(compiled: &Compiled) -> Option<Oid> {
         let keys = match compiled.locator {
             Locator::Columns(_) => columns,
             Locator::Hash(_) => format!("{INTERNAL}.key_hash({columns})"),
+            Locator::Image(_) => format!("{INTERNAL}.key_hash({INTERNAL}.image({columns}))"),
         };
         let (schema, _) = relation::names(definition.result)?;
         let name = query::unused_name(&schema, &format!("{PREFIX}{}{}", definition.id, suffix(compiled)), "key");

@@ -2,10 +2,14 @@
 
 use super::protection::{create_guard, revoke_all};
 use crate::catalog;
+use crate::dvm::access::Paths;
+use crate::dvm::expr::Access;
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::operators::Probe;
 use crate::dvm::physical::Plan;
+use crate::dvm::sql::{Scalar, Unary, print_scalar};
 use crate::dvm::state::{Churn, Extra, Layout, Locator};
+use crate::dvm::types::Type;
 use crate::host::storage::{LONG_INDEX, MAIN_INDEX};
 use crate::names::{INTERNAL, direction, leading, list};
 use crate::pg::{self, Oid, extension, relation, spi};
@@ -83,7 +87,7 @@ fn indexes(layout: &Layout) -> Vec<(&'static str, String)> {
                 false => vec![(MAIN_INDEX, main)],
             }
         }
-        (None, Locator::Hash(_)) => vec![(MAIN_INDEX, "(hash)".into())],
+        (None, Locator::Hash(_) | Locator::Image(_)) => vec![(MAIN_INDEX, "(hash)".into())],
         (None, Locator::Columns(key)) if key.is_empty() => Vec::new(),
         (None, Locator::Columns(key)) => {
             vec![(MAIN_INDEX, format!("({})", list(key.iter().map(|position| format!("v{position}")))))]
@@ -93,15 +97,38 @@ fn indexes(layout: &Layout) -> Vec<(&'static str, String)> {
 
 /// The definitions of the indexes through which other operators read a state.
 fn probed_indexes(id: NodeId, layout: &Layout, probes: &BTreeSet<Probe>) -> BTreeSet<String> {
-    let of_state = probes.iter().filter(|(holder, _)| *holder == id);
-    let columns =
-        of_state.filter_map(|(_, columns)| columns.iter().find(|column| column.ty.fits_btree() || column.ty.hashable));
-    let leads_key = |position| matches!(&layout.locator, Locator::Columns(key) if key.first() == Some(&position));
-    let unserved =
-        columns.map(|column| (column, layout.position(column))).filter(|(_, position)| !leads_key(*position));
-    unserved
-        .map(|(column, n)| format!("USING {} (v{n})", if column.ty.fits_btree() { "btree" } else { "hash" }))
-        .collect()
+    // Of a window with a cap, only a few rows are output.
+    let present = layout.present.as_ref().filter(|_| layout.order.is_some()).map(|rank| layout.position(rank));
+    let index = |paths: &Paths| match (probed_index(layout, paths), present) {
+        (Some(index), Some(rank)) => Some(format!("{index} WHERE v{rank} IS NOT NULL")),
+        (None, Some(rank)) => Some(format!("(hash) WHERE v{rank} IS NOT NULL")),
+        (index, None) => index,
+    };
+    probes.iter().filter(|(holder, _)| *holder == id).filter_map(|(_, paths)| index(paths)).collect()
+}
+
+fn probed_index(layout: &Layout, paths: &Paths) -> Option<String> {
+    /// So many short values always fit an entry.
+    const MAX_COLUMNS: usize = 3;
+    let by = |wanted: Access, fits: fn(&Type) -> bool| {
+        let found = paths.iter().filter(move |(column, access)| *access == wanted && fits(&column.ty));
+        found.map(|(column, _)| layout.position(column))
+    };
+    let mut keys = Vec::new();
+    for key in
+        by(Access::Equal, Type::fits_btree).take(MAX_COLUMNS - 1).chain(by(Access::Range, Type::fits_btree).take(1))
+    {
+        keys.extend((!keys.contains(&key)).then_some(key));
+    }
+    if !keys.is_empty() {
+        let has_key = |key: &[usize]| key.starts_with(&keys) || key.iter().all(|position| keys.contains(position));
+        let is_served = matches!(&layout.locator, Locator::Columns(key) if !key.is_empty() && has_key(key));
+        return (!is_served).then(|| format!("({})", list(keys.iter().map(|key| format!("v{key}")))));
+    }
+    let clamped = |key| format!("({})", print_scalar(&Scalar::Attribute(format!("v{key}")).unary(Unary::Clamped)));
+    let hashed = by(Access::Equal, |ty| ty.hashable).map(|key| format!("USING hash (v{key})"));
+    let inverted = by(Access::Element, |_| true).map(|key| format!("USING gin (v{key}) WITH (fastupdate = off)"));
+    hashed.chain(inverted).chain(by(Access::Clamped, |_| true).map(clamped)).next()
 }
 
 pub fn drop_all(id: i64) {

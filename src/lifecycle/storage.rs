@@ -5,7 +5,7 @@
 
 use super::compile::Compiled;
 use super::protection::{create_guard, revoke_all};
-use super::{result_index, state_tables};
+use super::{result_index, state_tables, statistics};
 use crate::capture::triggers::GUARD;
 use crate::capture::{self, triggers};
 use crate::catalog::{self, Build, Definition, Frontier, Mode, dump};
@@ -50,6 +50,9 @@ pub fn prepare(compiled: &Compiled) -> bool {
         None => rebuild(compiled, "it was restored from a dump"),
         Some(built) if built.fingerprint != compiled.build.fingerprint || compiled.objects.iter().any(is_redefined) => {
             rebuild(compiled, "its query, or something that the query uses, has changed")
+        }
+        Some(built) if statistics::conflict(&built.spreads, &compiled.build.spreads) => {
+            rebuild(compiled, "its states were chosen by other statistics")
         }
         Some(_) if !has_state(compiled) => rebuild(compiled, "a part of its state was dropped"),
         Some(built) if built.is_always_due && !compiled.build.is_always_due => {

@@ -176,6 +176,12 @@ pub fn base_type(ty: Oid) -> Oid {
     unsafe { pg_sys::getBaseType(ty.into()) }.to_u32()
 }
 
+/// The type of arrays of it.
+pub fn array_type(ty: Oid) -> Option<Oid> {
+    // SAFETY: a lookup in the catalog cache.
+    valid(unsafe { pg_sys::get_array_type(ty.into()) })
+}
+
 pub fn is_domain_or_pseudo_type(ty: Oid) -> bool {
     // SAFETY: a lookup in the catalog cache.
     matches!(unsafe { pg_sys::get_typtype(ty.into()) } as u8, pg_sys::TYPTYPE_DOMAIN | pg_sys::TYPTYPE_PSEUDO)

@@ -5,12 +5,15 @@ use pgrx::pg_sys;
 
 pub const BOOL: Oid = pg_sys::BOOLOID.to_u32();
 pub const DATE: Oid = pg_sys::DATEOID.to_u32();
+pub const FLOAT8: Oid = pg_sys::FLOAT8OID.to_u32();
+pub const FLOAT8_ARRAY: Oid = pg_sys::FLOAT8ARRAYOID.to_u32();
 pub const INT2: Oid = pg_sys::INT2OID.to_u32();
 pub const INT4: Oid = pg_sys::INT4OID.to_u32();
 pub const INT8: Oid = pg_sys::INT8OID.to_u32();
 pub const INTERVAL: Oid = pg_sys::INTERVALOID.to_u32();
 pub const NAME: Oid = pg_sys::NAMEOID.to_u32();
 pub const NUMERIC: Oid = pg_sys::NUMERICOID.to_u32();
+pub const POINT: Oid = pg_sys::POINTOID.to_u32();
 pub const RECORD: Oid = pg_sys::RECORDOID.to_u32();
 pub const RECORD_ARRAY: Oid = pg_sys::RECORDARRAYOID.to_u32();
 pub const REGCLASS: Oid = pg_sys::REGCLASSOID.to_u32();

@@ -35,29 +35,43 @@ pub fn comparator(ty: &Type) -> Comparator {
 pub fn divide(dividend: &[u8], divisor: &[u8]) -> Vec<u8> {
     // SAFETY: the function takes two numerics and allocates a third.
     unsafe {
-        quotient(pg_sys::numeric_div, [(DatumLayout::Varlena, dividend.into()), (DatumLayout::Varlena, divisor.into())])
+        calculate(
+            pg_sys::numeric_div,
+            [(DatumLayout::Varlena, dividend.into()), (DatumLayout::Varlena, divisor.into())],
+        )
     }
 }
 
 pub fn divide_interval(dividend: &[u8], divisor: i64) -> Vec<u8> {
     let operands = [(DatumLayout::Fixed(16), dividend.into()), (DatumLayout::Word(8), (divisor as f64).into())];
     // SAFETY: the function takes an interval and a float, and allocates an interval.
-    unsafe { quotient(pg_sys::interval_div, operands) }
+    unsafe { calculate(pg_sys::interval_div, operands) }
+}
+
+/// As `percentile_cont` does it.
+pub fn interpolate_intervals(from: &[u8], to: &[u8], share: f64) -> Vec<u8> {
+    let interval = |bytes: &[u8]| (DatumLayout::Fixed(16), Value::from(bytes.to_vec()));
+    // SAFETY: each function takes these operands, and allocates an interval.
+    unsafe {
+        let distance = calculate(pg_sys::interval_mi, [interval(to), interval(from)]);
+        let covered = calculate(pg_sys::interval_mul, [interval(&distance), (DatumLayout::Word(8), share.into())]);
+        calculate(pg_sys::interval_pl, [interval(&covered), interval(from)])
+    }
 }
 
 /// # Safety
-/// `divide` takes operands of these layouts, and allocates a result like the first.
-unsafe fn quotient(
-    divide: unsafe fn(pg_sys::FunctionCallInfo) -> pg_sys::Datum,
-    [dividend, divisor]: [(DatumLayout, Value); 2],
+/// `function` takes operands of these layouts, and allocates a result like the first.
+unsafe fn calculate(
+    function: unsafe fn(pg_sys::FunctionCallInfo) -> pg_sys::Datum,
+    [first, second]: [(DatumLayout, Value); 2],
 ) -> Vec<u8> {
     let [mut left, mut right] = <[Holder; 2]>::default();
-    let operands = [left.hold(dividend.0, &dividend.1), right.hold(divisor.0, &divisor.1)];
+    let operands = [left.hold(first.0, &first.1), right.hold(second.0, &second.1)];
     // SAFETY: see above. The result is copied before it is freed.
     unsafe {
-        let quotient = pgrx::direct_function_call_as_datum(divide, &operands.map(Some)).expect("it is strict");
-        let bytes = dividend.0.read(quotient, false).bytes().unwrap_or_default().to_vec();
-        pg_sys::pfree(quotient.cast_mut_ptr());
+        let result = pgrx::direct_function_call_as_datum(function, &operands.map(Some)).expect("it is strict");
+        let bytes = first.0.read(result, false).bytes().unwrap_or_default().to_vec();
+        pg_sys::pfree(result.cast_mut_ptr());
         bytes
     }
 }

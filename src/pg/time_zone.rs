@@ -29,6 +29,14 @@ pub fn largest_clock_change() -> i64 {
     largest
 }
 
+/// At least as many seconds as the session's time zone is ever from UTC.
+pub fn largest_offset() -> i64 {
+    let mut offset = 0;
+    // SAFETY: it only reads the zone, and writes to the place given.
+    let is_fixed = unsafe { pg_sys::pg_get_timezone_offset(pg_sys::session_timezone, &raw mut offset) };
+    if is_fixed { offset.abs() } else { REACH / 1_000_000 }
+}
+
 /// # Safety
 /// The function takes such arguments, and gives a time.
 unsafe fn time_of(function: unsafe fn(pg_sys::FunctionCallInfo) -> Datum, arguments: &[Option<Datum>]) -> i64 {
@@ -41,6 +49,12 @@ fn parts(interval: &Value) -> Option<[i64; 3]> {
     let (time, rest) = interval.bytes()?.split_first_chunk()?;
     let ([days, months], []) = rest.as_chunks() else { return None };
     Some([i32::from_ne_bytes(*months).into(), i32::from_ne_bytes(*days).into(), i64::from_ne_bytes(*time)])
+}
+
+/// The length of an interval that has no months and is positive, rounded up.
+pub fn seconds_of(interval: &Value) -> Option<i64> {
+    let [0, days, time] = parts(interval)? else { return None };
+    Some(days * 24 * 3600 + time / 1_000_000 + 1).filter(|seconds| (1..1 << 31).contains(seconds))
 }
 
 /// Whether adding the interval can lead to an earlier time, as `1 month -29 days` can.

@@ -124,7 +124,7 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
     let pending = Pending::new(definition, &frontier.position, snapshot);
     let crash = || (compiled.build.unlogged && Frontier::has_crashed(id)).then(|| storage::EMPTIED.into());
     let forced = frontier.recompute.take().or_else(|| pending.reason.clone()).or_else(crash);
-    let (load, is_by_hand) = (pending.load(), is_named && request.cause == Cause::Hand);
+    let (load, is_by_hand) = (pending.load(definition.mode == Mode::Auto), is_named && request.cause == Cause::Hand);
     let has_work = forced.is_some()
         || load.changes > 0
         || compiled.build.is_always_due

@@ -8,6 +8,7 @@ mod cases;
 mod chains;
 mod clock;
 mod concurrency;
+mod costs;
 mod crashes;
 mod ddl;
 mod dependence;

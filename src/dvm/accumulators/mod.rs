@@ -5,6 +5,7 @@ mod bits;
 mod exact;
 mod extremes;
 mod intervals;
+mod pairs;
 mod sum;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ mod tests;
 pub use bits::{BitOperation, Bits};
 pub use extremes::Extremes;
 pub use intervals::Intervals;
+pub use pairs::{Pairs, Regression};
 pub use sum::Sum;
 
 use super::evaluate::{Comparator, Evaluate};
@@ -39,6 +41,12 @@ pub enum Function {
         has_infinities: bool,
     },
     Bits(BitOperation),
+    /// Its argument is a `point` of x and y.
+    Regression(Regression),
+    /// The sum of some counts: zero if there are none.
+    Total,
+    /// The one value of a group that is not NULL.
+    Only,
 }
 
 /// What one accumulator keeps of its argument.
@@ -51,20 +59,24 @@ pub enum Method {
     Greatest,
     Intervals,
     Bits,
+    Pairs,
+    Only,
 }
 
 impl Method {
     /// In the order of their codes in SQL.
-    pub const ALL: [Self; 7] =
-        [Self::Count, Self::Sum, Self::SumOfSquares, Self::Least, Self::Greatest, Self::Intervals, Self::Bits];
+    pub const ALL: [Self; 9] = {
+        use Method::*;
+        [Count, Sum, SumOfSquares, Least, Greatest, Intervals, Bits, Pairs, Only]
+    };
 
     pub fn accepts(self, ty: &Type) -> bool {
         match self {
-            Self::Count => true,
+            Self::Count | Self::Only => true,
             Self::Sum | Self::SumOfSquares => !matches!(ty.family, Family::Ordinal | Family::Other),
             Self::Least | Self::Greatest => ty.sortable,
-            Self::Intervals => ty.length == 16,
-            Self::Bits => ty.family == Family::Integer,
+            Self::Intervals | Self::Pairs => ty.length == 16,
+            Self::Bits => ty.family == Family::Integer || bits::STRING_TYPES.contains(&ty.oid),
         }
     }
 }
@@ -77,6 +89,7 @@ pub enum Part {
     Extremes(Extremes),
     Intervals(Intervals),
     Bits(Bits),
+    Pairs(Box<Pairs>),
 }
 
 /// One method over one type of argument.
@@ -84,7 +97,7 @@ pub enum Part {
 pub struct Accumulator {
     pub method: Method,
     pub family: Family,
-    /// Puts the best value first. Only for `Least` and `Greatest`.
+    /// Puts the best value first. Only for the methods that keep `Extremes`.
     pub order: Option<Comparator>,
 }
 
@@ -98,16 +111,18 @@ impl Accumulator {
                 if greatest { compare(b, a) } else { compare(a, b) }.then_with(|| a.cmp(b))
             }) as Comparator
         });
-        Self { method, family: ty.family, order }
+        let by_image = || (method == Method::Only).then(|| Rc::new(|a: &Value, b: &Value| a.cmp(b)) as Comparator);
+        Self { method, family: ty.family, order: order.or_else(by_image) }
     }
 
     pub fn empty(&self) -> Part {
         match self.method {
             Method::Count => Part::Count(0),
             Method::Sum | Method::SumOfSquares => Part::Sum(Sum::default()),
-            Method::Least | Method::Greatest => Part::Extremes(Extremes::default()),
+            Method::Least | Method::Greatest | Method::Only => Part::Extremes(Extremes::default()),
             Method::Intervals => Part::Intervals(Intervals::default()),
             Method::Bits => Part::Bits(Bits::default()),
+            Method::Pairs => Part::Pairs(Box::default()),
         }
     }
 
@@ -122,7 +137,8 @@ impl Accumulator {
             Part::Sum(sum) => sum.add(self.family, value, self.method == Method::SumOfSquares, weight),
             Part::Extremes(extremes) => extremes.add(value, weight, self.order()),
             Part::Intervals(intervals) => intervals.add(value, weight),
-            Part::Bits(bits) => bits.add(value.word().unwrap_or(0), weight),
+            Part::Bits(bits) => bits.add(value, weight),
+            Part::Pairs(pairs) => pairs.add(value, weight),
         }
     }
 
@@ -133,6 +149,7 @@ impl Accumulator {
             (Part::Extremes(extremes), Part::Extremes(other)) => extremes.merge(other, self.order()),
             (Part::Intervals(intervals), Part::Intervals(other)) => intervals.merge(other),
             (Part::Bits(bits), Part::Bits(other)) => bits.merge(other),
+            (Part::Pairs(pairs), Part::Pairs(other)) => pairs.merge(*other),
             _ => return Err(Error::damaged("the state of a group")),
         }
         Ok(())
@@ -155,6 +172,7 @@ impl Part {
             Self::Extremes(extremes) => extremes.is_zero(),
             Self::Intervals(intervals) => *intervals == Intervals::default(),
             Self::Bits(bits) => bits.is_zero(),
+            Self::Pairs(pairs) => pairs.is_zero(),
         }
     }
 }
@@ -229,12 +247,14 @@ impl Accumulators {
     ) {
         let methods: &[_] = match function {
             Function::Count => &[Method::Count],
-            Function::Sum | Function::Avg => &[Method::Sum],
+            Function::Sum | Function::Avg | Function::Total => &[Method::Sum],
             Function::Variance { .. } => &[Method::Sum, Method::SumOfSquares],
             Function::Min => &[Method::Least],
             Function::Max => &[Method::Greatest],
             Function::Intervals { .. } => &[Method::Intervals],
             Function::Bits(_) => &[Method::Bits],
+            Function::Regression(_) => &[Method::Pairs],
+            Function::Only => &[Method::Only],
         };
         let parts = argument.into_iter().flat_map(|argument| methods.iter().map(move |method| (*method, argument)));
         let parts = parts.map(|(method, argument)| self.part(method, argument, server)).collect();
@@ -314,7 +334,9 @@ impl Accumulators {
                 (Function::Intervals { mean, has_infinities }, Some(Part::Intervals(intervals)), _) => {
                     intervals.finish(*mean, *has_infinities, server)?
                 }
-                (Function::Bits(operation), Some(Part::Bits(bits)), _) => bits.finish(*operation),
+                (Function::Bits(operation), Some(Part::Bits(bits)), _) => bits.finish(*operation)?,
+                (Function::Regression(wanted), Some(Part::Pairs(pairs)), _) => pairs.finish(*wanted)?,
+                (Function::Total, Some(Part::Sum(sum)), _) => sum.total(ty.family)?.word().unwrap_or(0).into(),
                 (_, Some(Part::Extremes(extremes)), _) => extremes.best().unwrap_or(Value::Null),
                 _ => return Err(Error::damaged("the state of a group")),
             });

@@ -50,7 +50,7 @@ fn float(value: f64, family: Family) -> Value<'static> {
     })
 }
 
-fn finite_float(value: f64, family: Family) -> Result<Value<'static>> {
+pub fn finite_float(value: f64, family: Family) -> Result<Value<'static>> {
     let finite = if family == Family::Float4 { (value as f32).is_finite() } else { value.is_finite() };
     finite.then(|| float(value, family)).ok_or_else(|| overflow("value"))
 }
@@ -73,7 +73,16 @@ impl Sum {
         sum.is_finite().then_some(sum)
     }
 
-    fn is_finite(&self) -> bool {
+    pub fn count(&self) -> i64 {
+        self.count
+    }
+
+    /// The sum of the finite inputs.
+    pub fn finite(&self) -> &Exact {
+        &self.finite
+    }
+
+    pub fn is_finite(&self) -> bool {
         self.special().is_none()
     }
 
@@ -192,12 +201,19 @@ impl Sum {
     }
 
     pub fn mean(&self, argument: Family, server: &dyn Evaluate) -> Result<Value<'static>> {
-        let result = if is_float(argument) { Family::Float8 } else { Family::Numeric };
+        match self.special() {
+            _ if is_float(argument) => self.mean_of_floats(),
+            _ if self.count == 0 => Ok(Value::Null),
+            Some(special) => Ok(Self::special_value(special, Family::Numeric)),
+            None => Ok(server.divide(&self.numeric()?, &numeric::from_scaled(self.count.into(), 0)).into()),
+        }
+    }
+
+    pub fn mean_of_floats(&self) -> Result<Value<'static>> {
         match self.special() {
             _ if self.count == 0 => Ok(Value::Null),
-            Some(special) => Ok(Self::special_value(special, result)),
-            None if is_float(argument) => finite_float(self.float_over(self.count), result),
-            None => Ok(server.divide(&self.numeric()?, &numeric::from_scaled(self.count.into(), 0)).into()),
+            Some(special) => Ok(Self::special_value(special, Family::Float8)),
+            None => finite_float(self.float_over(self.count), Family::Float8),
         }
     }
 

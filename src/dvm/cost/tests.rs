@@ -95,13 +95,16 @@ fn the_prior_decides_until_a_ratio_is_measured() {
 }
 
 #[test]
-fn a_small_load_teaches_nothing_and_is_never_recomputed() {
-    for small in [Load { changes: 1_999, fraction: 1.0 }, load(0.029)] {
-        let mut timings = Timings { full_ms: 1.0, ratio: Some(1e6) };
-        timings.record_differential(small, 1.0);
-        assert_eq!(timings.ratio, Some(1e6));
-        assert!(!timings.prefers_full(small, 1e6));
-    }
+fn a_small_load_teaches_only_when_it_is_very_slow() {
+    let [small, smaller] = [400, 2].map(|changes| Load { changes, fraction: changes as f64 / 40_000.0 });
+    let mut timings = Timings { full_ms: 50.0, ratio: None };
+    timings.record_differential(small, 200.0);
+    timings.record_differential(Load { changes: 5, fraction: 0.5 }, 5_000.0);
+    assert!(!timings.prefers_full(small, 1e6));
+    timings.record_differential(small, 5_000.0);
+    assert!(timings.prefers_full(small, 2.0) && !timings.prefers_full(smaller, 2.0));
+    timings.record_differential(smaller, 0.5);
+    assert!(!timings.prefers_full(small, 2.0));
 }
 
 #[test]

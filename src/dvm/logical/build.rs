@@ -5,7 +5,8 @@
 
 use super::tree::{Collect, Match, NodeId, Op, OpTree, Padding};
 use crate::dvm::expr::Expr;
-use crate::dvm::types::Column;
+use crate::dvm::types::{Column, Columns};
+use std::collections::BTreeMap;
 
 impl OpTree {
     pub fn unit(&mut self) -> NodeId {
@@ -102,6 +103,21 @@ impl OpTree {
         (self.add(Op::Union(sources.collect()), inputs), columns)
     }
 
+    /// The rows with just some columns, each given after its new name.
+    pub fn rename(&mut self, input: NodeId, columns: BTreeMap<Column, Column>) -> NodeId {
+        self.add(Op::Union(columns.into_iter().map(|(new, old)| (new, vec![old])).collect()), [input])
+    }
+
+    /// The rows with just these columns, however many its other readers need.
+    pub fn project(&mut self, input: NodeId, columns: &Columns) -> NodeId {
+        self.rename(input, columns.iter().map(|column| (column.clone(), column.clone())).collect())
+    }
+
+    /// Adds columns whose names are given.
+    pub fn map(&mut self, input: NodeId, computed: Vec<(Column, Expr)>) -> NodeId {
+        if computed.is_empty() { input } else { self.add(Op::Map(computed), [input]) }
+    }
+
     /// `wanted` as columns of `input`, with NULLs for those that it lacks.
     pub fn pad(&mut self, mut input: NodeId, wanted: &[Column]) -> (NodeId, Vec<Column>) {
         let present = self[input].columns.clone();
@@ -178,7 +194,7 @@ impl OpTree {
     ///
     /// A filter may rise through any operator that treats each row of that input on its own and
     /// never pads it.
-    fn decorrelate(&mut self, id: NodeId, outer: NodeId) -> Option<(NodeId, Vec<Expr>)> {
+    pub fn decorrelate(&mut self, id: NodeId, outer: NodeId) -> Option<(NodeId, Vec<Expr>)> {
         if self[id].free.is_disjoint(&self[outer].columns) {
             return Some((id, Vec::new()));
         }

@@ -17,13 +17,21 @@ impl OpTree {
     pub fn aggregate(&mut self, input: NodeId, keys: Vec<Column>, calls: Vec<AggregateCall>) -> (NodeId, Vec<Column>) {
         let mut unique = Vec::new();
         keys.iter().for_each(|key| unique.extend((!unique.contains(key)).then(|| key.clone())));
-        let folds: Option<Vec<_>> = calls.iter().map(|call| call.fold.clone()).collect();
+        let folds: Option<Vec<_>> = calls.iter().map(|call| call.fold().cloned()).collect();
         match folds.filter(|folds| folds.iter().any(|fold| fold.distinct) && self[input].free.is_empty()) {
             Some(folds) => {
                 self.split_distinct(input, &keys, calls.into_iter().map(|call| call.column).zip(folds).collect())
             }
             None => (self.add(Op::Aggregate(Aggregate { keys: unique, calls, spelled_by: None }), [input]), keys),
         }
+    }
+
+    /// Like `aggregate`, but the keys stay the same columns.
+    pub fn regroup(&mut self, input: NodeId, keys: &[Column], calls: Vec<AggregateCall>) -> NodeId {
+        let values: Vec<_> = calls.iter().map(|call| call.column.clone()).collect();
+        let (rows, held) = self.aggregate(input, keys.to_vec(), calls);
+        let pairs = keys.iter().chain(&values).cloned().zip(held.iter().chain(&values).cloned());
+        if held == keys { rows } else { self.rename(rows, pairs.collect()) }
     }
 
     /// Gives each DISTINCT argument a branch that makes it distinct, and the plain calls one of

@@ -85,16 +85,49 @@ impl OpTree {
     pub fn at_most(&self, column: &Column, bound: i64) -> Expr {
         let operands = [Kernel::Column(column.clone()), Kernel::Constant(Some(bound), None)];
         let kernel = Some(Kernel::Compare(std::cmp::Ordering::Greater, true, operands.into()));
-        Expr { kernel, ..Expr::new(format_args!("{column} <= {bound}"), &self.types.boolean, [column]) }
+        Expr { kernel, ..Expr::new(format_args!("{column} <= {bound}"), &self.types.boolean, [column]).infallible() }
     }
 
     pub fn limit(&mut self, mut input: NodeId, limit: Limit) -> NodeId {
         if !self[input].free.is_empty() || !self.can_change(input) {
             return self.add(Op::Limit(limit), [input]);
         }
-        let functions = [WindowFunction::RowNumber, WindowFunction::Rank(None)];
-        let ranks = self.rank(&mut input, "LIMIT", Vec::new(), limit.order, &functions);
-        let last = limit.count.map(|count| if count == 0 { 0 } else { count.saturating_add(limit.offset) });
+        if let Some(narrowed) = limit.last().and_then(|last| self.leaders_only(input, &limit.order, last)) {
+            input = narrowed;
+        }
+        self.limit_each(input, Vec::new(), limit)
+    }
+
+    /// Where rows come of a window that sorts them as the limit does, none past its rank `last` can be
+    /// within the limit. Saying so spares renumbering them.
+    fn leaders_only(&mut self, id: NodeId, order: &[SortKey], last: i64) -> Option<NodeId> {
+        let (op, mut input) = (self[id].op.clone(), *self[id].inputs.first()?);
+        let Op::Window(mut window) = op else {
+            input = matches!(op, Op::Map(_)).then(|| self.leaders_only(input, order, last))??;
+            return Some(self.add(op, [input]));
+        };
+        let is_first_key =
+            |call: &&WindowCall| order.first().is_some_and(|key| key.column == call.column && !key.descending);
+        let rank = match window.calls.iter().find(is_first_key).filter(|call| call.is_rank()) {
+            _ if !window.partition.is_empty() || window.order.is_empty() => return None,
+            Some(call) => call.column.clone(),
+            None if order.starts_with(&window.order) => {
+                let rank =
+                    self.rank(&mut input, "LIMIT", Vec::new(), Vec::new(), &[WindowFunction::Rank(None)]).remove(0);
+                let Op::Window(added) = &self[input].op else { unreachable!("a rank is a window's") };
+                window.calls.extend(added.calls.iter().cloned());
+                rank
+            }
+            None => return None,
+        };
+        let rows = self.add(Op::Window(window), [self[id].inputs[0]]);
+        Some(self.filter(rows, vec![self.at_most(&rank, last)]))
+    }
+
+    /// Applies the limit to each partition by itself.
+    pub fn limit_each(&mut self, mut input: NodeId, partition: Vec<Column>, limit: Limit) -> NodeId {
+        let (functions, last) = ([WindowFunction::RowNumber, WindowFunction::Rank(None)], limit.last());
+        let ranks = self.rank(&mut input, "LIMIT", partition, limit.order, &functions);
         let mut bounds = Vec::from_iter(last.map(|last| self.at_most(&ranks[usize::from(limit.with_ties)], last)));
         bounds.extend(
             (limit.offset > 0)

@@ -5,7 +5,7 @@
 
 use super::aggregate::Aggregate;
 use super::window::Window;
-use crate::dvm::expr::{Expr, SortKey};
+use crate::dvm::expr::{Bucket, Expr, SortKey};
 use crate::dvm::types::{Column, Columns, Type};
 use std::rc::Rc;
 
@@ -24,6 +24,9 @@ pub struct Table {
     pub keys: Vec<Vec<String>>,
     /// The attribute that leads each index.
     pub indexed: Vec<String>,
+    pub has_expression_index: bool,
+    /// Scanning it costs about as much as a lookup.
+    pub is_tiny: bool,
 }
 
 /// The reading of some columns of a table.
@@ -65,6 +68,13 @@ pub struct Limit {
     pub offset: i64,
     pub count: Option<i64>,
     pub with_ties: bool,
+}
+
+impl Limit {
+    /// The place of the last row that it lets through, ties aside.
+    pub fn last(&self) -> Option<i64> {
+        self.count.map(|count| if count == 0 { 0 } else { count.saturating_add(self.offset) })
+    }
 }
 
 /// Why a query has to be run afresh to learn its changes.
@@ -258,6 +268,29 @@ impl OpTree {
             }
         }
         found.into_iter().collect()
+    }
+
+    /// Offers each node under `root` to `replace`, inputs first, and returns the new root. A replacement
+    /// has at least the columns of the node.
+    pub fn rewrite(&mut self, root: NodeId, mut replace: impl FnMut(&mut Self, NodeId) -> Option<NodeId>) -> NodeId {
+        let mut replaced = std::collections::HashMap::new();
+        for id in self.reachable(root) {
+            let inputs: Vec<_> = self[id].inputs.iter().map(|input| replaced[input]).collect();
+            let current = if inputs == self[id].inputs { id } else { self.add(self[id].op.clone(), inputs) };
+            replaced.insert(id, replace(self, current).unwrap_or(current));
+        }
+        replaced[&root]
+    }
+
+    /// If a column of the node is a time bucket of another that it has: that bucket.
+    pub fn bucket(&self, id: NodeId, column: &Column) -> Option<Rc<Bucket>> {
+        let mut maker = &self[id];
+        while !maker.op.makes().contains(column) {
+            maker = maker.inputs.iter().map(|input| &self[*input]).find(|input| input.columns.contains(column))?;
+        }
+        let Op::Map(computed) = &maker.op else { return None };
+        let bucket = computed.iter().find(|(made, _)| made == column)?.1.bucket.clone();
+        bucket.filter(|bucket| self[id].columns.contains(&bucket.column))
     }
 
     /// Whether the node's rows can differ between two refreshes.

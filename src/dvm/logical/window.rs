@@ -106,6 +106,10 @@ impl WindowCall {
         }
     }
 
+    pub fn is_rank(&self) -> bool {
+        matches!(self.function, WindowFunction::RowNumber | WindowFunction::Rank(_) | WindowFunction::DenseRank)
+    }
+
     /// Whether its value depends on the order among peers.
     pub fn tells_peers_apart(&self) -> bool {
         match self.function {
@@ -172,10 +176,7 @@ impl Window {
     }
 
     pub fn cap_at(&mut self, rank: &Column, bound: i64) {
-        let is_rank = |call: &WindowCall| {
-            matches!(call.function, WindowFunction::RowNumber | WindowFunction::Rank(_) | WindowFunction::DenseRank)
-        };
-        if self.cap.is_none() && self.calls.iter().any(|call| call.column == *rank && is_rank(call)) {
+        if self.cap.is_none() && self.calls.iter().any(|call| call.column == *rank && call.is_rank()) {
             self.cap = Some((rank.clone(), bound));
         }
     }

@@ -182,7 +182,7 @@ impl Interpreter<'_> {
             // A call with no accumulator is taken for a sum.
             Scalar::Aggregate(call) => {
                 let argument = call.expr.columns.first().map_or(true.into(), Scalar::from);
-                let function = call.fold.as_ref().map_or(Function::Sum, |fold| fold.function);
+                let function = call.fold().map_or(Function::Sum, |fold| fold.function);
                 aggregate(function, Family::Integer, Family::Integer, &Vec::from_iter(&self.over(&argument, at.group)))
             }
             Scalar::WindowCall { window, call, tie } => self.window_call(window, &window.calls[*call], *tie, at),
@@ -199,6 +199,7 @@ impl Interpreter<'_> {
                 (Unary::IsNull, operand) => operand.is_null().into(),
                 (Unary::IsPresent, operand) => (!operand.is_null()).into(),
                 (Unary::IsNotFalse, operand) => (operand != false.into()).into(),
+                (Unary::IsNotTrue, operand) => (operand != true.into()).into(),
                 (Unary::Negative, Value::Word(word)) => (-word).into(),
                 (Unary::Not, Value::Word(word)) => (word == 0).into(),
                 (_, operand) => operand,
@@ -225,6 +226,7 @@ impl Interpreter<'_> {
                     true.into()
                 }
             }
+            Builtin::Or => values().contains(&true.into()).into(),
             Builtin::Array | Builtin::Image => Image::of(&values()).into(),
             Builtin::Coalesce => values().into_iter().find(|value| !value.is_null()).unwrap_or(Value::Null),
             Builtin::Greatest => values().iter().filter_map(Value::word).max().map_or(Value::Null, Value::Word),

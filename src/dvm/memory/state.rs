@@ -36,7 +36,7 @@ impl MemoryState {
 impl KeyedRows for MemoryState {
     fn find(&self, row: &[Value], place: Place, visit: &mut dyn FnMut(Address, &[Value]) -> bool) {
         let has_key = |stored: &Row| match &self.locator {
-            Locator::Hash(_) => stored.get(self.extras).is_none_or(|hash| *hash == place.0.into()),
+            Locator::Hash(_) | Locator::Image(_) => stored.get(self.extras).is_none_or(|hash| *hash == place.0.into()),
             Locator::Columns(key) => key.iter().all(|position| stored[*position] == row[*position]),
         };
         _ = self.rows().iter().filter(|(_, stored)| has_key(stored)).all(|(address, stored)| visit(*address, stored));

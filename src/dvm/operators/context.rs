@@ -1,11 +1,12 @@
 //! What an operator may ask about the plan while it is being made.
 
-use crate::dvm::expr::{Comparing, Expr};
+use crate::dvm::access::Paths;
+use crate::dvm::expr::Access;
 use crate::dvm::logical::passes::keys::Keys;
 use crate::dvm::logical::tree::{NodeId, Op, OpTree};
 use crate::dvm::sql::{Input, Select, definition};
 use crate::dvm::state::{Churn, Extra, Layout, Locator};
-use crate::dvm::types::{Column, Columns};
+use crate::dvm::types::Column;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -17,8 +18,8 @@ pub struct Switches {
     pub cost_based_planning: bool,
 }
 
-/// A lookup in a source or in a state. An index led by any of the columns serves it.
-pub type Probe = (NodeId, Vec<Column>);
+/// A lookup in a source or in a state.
+pub type Probe = (NodeId, Paths);
 
 /// The OpTree, and what has been chosen for it. Nodes are planned after their inputs.
 pub struct Context {
@@ -81,48 +82,45 @@ impl Context {
         (root.inputs == [id] && renamed.len() == columns.len()).then(|| positions.collect())?
     }
 
-    /// The columns of `input` that `on` compares with expressions over `other`.
-    pub fn compared(&self, input: NodeId, other: &Columns, on: &[Expr], with_ranges: bool) -> Vec<Column> {
-        let comparisons = on.iter().filter_map(|predicate| predicate.compares(other, &self.tree[input].columns));
-        comparisons
-            .filter(|(comparison, _)| with_ranges || comparison.relation == Comparing::Equal)
-            .filter_map(|(comparison, side)| comparison.operands[side].as_column().cloned())
-            .collect()
-    }
-
-    /// Follows columns of `id` down to the sources and states that hold them.
-    pub fn trace(&self, id: NodeId, columns: &[Column]) -> Vec<Probe> {
-        let mut found = BTreeMap::<_, Vec<_>>::new();
-        let mut waiting: Vec<_> = columns.iter().rev().map(|column| (id, column.clone())).collect();
-        while let Some((id, column)) = waiting.pop() {
+    /// Follows a lookup in `id` down to the sources and states that hold its columns. Where it can go by
+    /// some plain column, those that are only computed with are left out.
+    pub fn trace(&self, id: NodeId, paths: Paths) -> Vec<Probe> {
+        let mut found = Vec::new();
+        let mut waiting: Vec<_> = paths.into_iter().rev().map(|(column, access)| (id, column, access)).collect();
+        let mut seen = std::collections::BTreeSet::new();
+        while let Some((id, column, access)) = waiting.pop() {
             let node = &self.tree[id];
             match &node.op {
-                op if matches!(op, Op::Scan(_)) || self.layouts.contains_key(&id) => {
-                    found.entry(id).or_default().push(column);
-                }
+                _ if !seen.insert((id, column.clone(), access)) || self.tree.is_single_row(id) => {}
+                op if matches!(op, Op::Scan(_)) || self.layouts.contains_key(&id) => found.push((id, column, access)),
                 Op::Union(columns) => {
-                    let from =
-                        columns.iter().filter(|(target, _)| *target == column).flat_map(|(_, from)| from.clone());
-                    waiting.extend(node.inputs.iter().copied().zip(from));
+                    let from = columns.iter().filter(|(target, _)| *target == column).flat_map(|(_, from)| from);
+                    waiting.extend(node.inputs.iter().zip(from).map(|(input, from)| (*input, from.clone(), access)));
                 }
-                op => {
-                    let computed = if let Op::Map(computed) = op { &computed[..] } else { &[] };
-                    let alias = computed.iter().find(|(target, _)| *target == column);
-                    let column = alias.and_then(|(_, expr)| expr.as_column()).unwrap_or(&column);
-                    let holder = node.inputs.iter().find(|input| self.tree[**input].columns.contains(column));
-                    waiting.extend(holder.map(|input| (*input, column.clone())));
+                Op::Map(computed) if let Some((_, expr)) = computed.iter().find(|(target, _)| *target == column) => {
+                    let access = if expr.as_column().is_some() { access } else { access.max(Access::Computed) };
+                    waiting.extend(expr.columns.iter().map(|column| (id, column.clone(), access)));
+                }
+                _ => {
+                    let holder = node.inputs.iter().find(|input| self.tree[**input].columns.contains(&column));
+                    waiting.extend(holder.map(|input| (*input, column, access)));
                 }
             }
         }
-        found.into_iter().collect()
+        let (has_plain, mut probes) =
+            (found.iter().any(|(.., access)| *access < Access::Computed), BTreeMap::<_, Paths>::new());
+        for (id, column, access) in found.into_iter().filter(|(.., access)| !has_plain || *access < Access::Computed) {
+            probes.entry(id).or_default().push((column, access));
+        }
+        probes.into_iter().collect()
     }
 
-    /// The table and the attributes of a probe of a source, unless an index serves it.
-    pub fn unindexed(&self, (id, columns): &Probe) -> Option<(&str, Vec<&str>)> {
-        let Op::Scan(scan) = &self.tree[*id].op else { return None };
-        let name = |column| Some(&scan.fields.iter().find(|(field, _)| field == column)?.1);
-        let names: Vec<_> = columns.iter().filter_map(name).collect();
-        let is_served = names.is_empty() || names.iter().any(|name| scan.table.indexed.contains(name));
-        (!is_served).then(|| (&*scan.table.name, names.into_iter().map(String::as_str).collect()))
+    /// Whether an index leads to the rows that a probe wants. A state is given those that it needs.
+    pub fn is_served(&self, (id, paths): &Probe) -> bool {
+        let mut plain = paths.iter().filter(|(_, access)| *access < Access::Computed);
+        let Op::Scan(scan) = &self.tree[*id].op else { return plain.next().is_some() };
+        plain.any(|(column, _)| {
+            scan.fields.iter().any(|(field, name)| field == column && scan.table.indexed.contains(name))
+        })
     }
 }

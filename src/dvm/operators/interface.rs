@@ -1,13 +1,15 @@
 //! What every operator is, and what it is given to work with.
 
+use crate::batch::pick;
 use crate::batch::sorted::Sorter;
+use crate::dvm::access::Paths;
 use crate::dvm::delta::Delta;
 use crate::dvm::evaluate::Evaluate;
 use crate::dvm::inputs::{Inputs, Measured, Term};
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::sql::{Name, Select, WEIGHT};
 use crate::dvm::state::{Layout, State};
-use crate::dvm::types::Column;
+use crate::dvm::types::{Column, Columns};
 use std::rc::Rc;
 
 /// One algorithm for one node of the OpTree. It is made once, and does not change.
@@ -35,7 +37,7 @@ pub trait Operator {
 
     /// The nodes in which it looks rows up, each with the columns that it goes by, so that those can be
     /// indexed. Those that a join's predicates compare need no mention.
-    fn lookups(&self) -> Vec<(NodeId, Vec<Column>)> {
+    fn lookups(&self) -> Vec<(NodeId, Paths)> {
         Vec::new()
     }
 }
@@ -53,6 +55,16 @@ pub struct Description {
     pub without_rule: Option<String>,
     /// It takes the log's batches as they are, which costs far less for a row than SQL does.
     pub is_vectorized: bool,
+    pub cliff: Option<Cliff>,
+}
+
+/// A way in which a small change makes a refresh read many rows.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cliff {
+    /// Follows "refreshes will".
+    pub effect: String,
+    /// In sentences, unless the effect says it.
+    pub remedy: Option<&'static str>,
 }
 
 impl Description {
@@ -106,6 +118,16 @@ impl<'a> Work<'a> {
         let rows = rows.finish();
         self.measured.note_memory(rows.peak);
         Delta::new(rows, columns)
+    }
+
+    /// The change of just these columns.
+    pub fn narrowed(&mut self, delta: &Delta, columns: &Columns) -> Option<Delta> {
+        if delta.columns.len() == columns.len() {
+            return Some(delta.clone());
+        }
+        let (positions, mut rows) = (delta.positions(columns), self.sorter());
+        delta.rows.each(|row, weight| rows.push(&pick(row, &positions), weight));
+        self.finish(rows, &Vec::from_iter(columns.iter().cloned()))
     }
 
     /// Adds up the rows of weighted queries, each of which selects at least `columns`.

@@ -7,14 +7,15 @@
 //!
 //! Outer: the inner join, plus the padded anti join of each preserved side.
 
-use super::semi_join::Matching;
+use super::matching::Matching;
 use super::{Context, Description, Operator, Work};
+use crate::dvm::access;
 use crate::dvm::cost::JoinGraph;
 use crate::dvm::delta::Delta;
-use crate::dvm::expr::{Comparing, Expr};
+use crate::dvm::expr::{Access, Comparing, Expr};
 use crate::dvm::inputs::{Lookup, Step, Term};
 use crate::dvm::logical::tree::{NodeId, Op, Padding};
-use crate::dvm::sql::{Binary, Input, Name, Scalar, Select, Source, Unary, WEIGHT};
+use crate::dvm::sql::{self, Binary, Input, Name, Scalar, Select, Source, Unary, WEIGHT};
 use crate::dvm::types::{Column, Columns};
 
 /// Past this many inputs, the server is not asked to try every order.
@@ -46,9 +47,10 @@ impl InnerJoin {
         let indexed_equality = |[key, target]: [&Expr; 2]| {
             let (key, target) = (key.as_column()?.clone(), target.as_column()?.clone());
             let input = inputs.iter().find(|input| input.columns.contains(&target))?;
-            let (holder, columns) = context.trace(input.id, std::slice::from_ref(&target)).pop()?;
+            let (holder, columns) = context.trace(input.id, vec![(target.clone(), Access::Equal)]).pop()?;
+            let (column, Access::Equal) = &columns[0] else { return None };
             let Op::Scan(scan) = &context.tree[holder].op else { return None };
-            let (_, name) = scan.fields.iter().find(|(field, _)| *field == columns[0] && field.ty.oid == key.ty.oid)?;
+            let (_, name) = scan.fields.iter().find(|(field, _)| field == column && field.ty.oid == key.ty.oid)?;
             let equality = IndexedEquality { key, target, table: scan.table.oid, attribute: name.clone() };
             scan.table.indexed.contains(name).then_some(equality)
         };
@@ -106,6 +108,7 @@ impl InnerJoin {
         let mut partial = PartialTerm {
             join: self,
             sources: Vec::new(),
+            looked_up: Vec::new(),
             columns: Columns::new(),
             previous: delta.columns.clone(),
             waiting: self.on.iter().collect(),
@@ -118,6 +121,7 @@ impl InnerJoin {
                 partial.end_step(None);
             }
             partial.columns.extend(input.columns.iter().cloned());
+            partial.looked_up.extend((position != start).then_some(&input.columns));
             partial.sources.push(if position == start {
                 Source::Previous(delta.columns.clone())
             } else {
@@ -163,6 +167,8 @@ impl Operator for InnerJoin {
 struct PartialTerm<'a> {
     join: &'a InnerJoin,
     sources: Vec<Source>,
+    /// The columns of those that are inputs.
+    looked_up: Vec<&'a Columns>,
     columns: Columns,
     /// The columns of `Source::Previous`.
     previous: Vec<Column>,
@@ -182,7 +188,10 @@ impl PartialTerm<'_> {
                 || self.waiting.iter().any(|predicate| predicate.columns.contains(column))
         });
         let query = |sources: &[Source]| Select::product(sources).filter(ready.iter().copied()).select(&self.columns);
-        let mut queries = vec![query(&self.sources).weighted(WEIGHT)];
+        let (on, given) = (ready.iter().copied().cloned().collect(), self.previous.iter().cloned().collect());
+        let cases = access::cases(on, &given, &std::mem::take(&mut self.looked_up));
+        let joined = |case| Select::product(&self.sources).filter(sql::exclusively(case)).select(&self.columns);
+        let mut queries = Vec::from_iter(cases.iter().map(|case| joined(case).weighted(WEIGHT)));
         queries.extend(change.map(|change| {
             let weight = WEIGHT.value().unary(Unary::Negative).binary(Binary::Times, CHANGE_WEIGHT);
             query(&[self.sources[0].clone(), Source::Delta(change.clone(), CHANGE_WEIGHT)]).weighted(weight)

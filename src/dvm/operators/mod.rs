@@ -9,6 +9,7 @@ mod interface;
 pub mod join;
 pub mod lateral;
 pub mod linear;
+mod matching;
 pub mod scan;
 pub mod semi_join;
 pub mod stored;
@@ -16,4 +17,4 @@ pub mod vectorized_agg;
 pub mod window;
 
 pub use context::{Context, Probe, Switches};
-pub use interface::{Description, Filled, Operator, Work};
+pub use interface::{Cliff, Description, Filled, Operator, Work};

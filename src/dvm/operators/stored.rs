@@ -26,7 +26,8 @@ impl StoredRows {
 
     /// A state of just the node's columns.
     pub fn of_output(context: &Context, id: NodeId) -> Self {
-        Self::new(context, id, context.new_layout(context.columns(id), context.tree[id].columns.len()))
+        let layout = context.new_layout(context.columns(id), context.tree[id].columns.len());
+        Self::new(context, id, Layout { locator: layout.locator.clone().or_image(&layout.types()), ..layout })
     }
 
     /// Stores the rows of a query.
@@ -46,9 +47,9 @@ impl StoredRows {
         rows.compute(&self.hash, Scalar::builtin(Builtin::KeyHash, keys)).weighted(1)
     }
 
-    /// A query that gives the hashes of the stored rows that satisfy a predicate.
-    pub fn hashes_where(&self, predicate: Scalar) -> Select {
-        Select::of(&self.layout).filter([predicate]).compute(&self.hash, Extra::Hash).weighted(1)
+    /// Has a query of stored rows give their hashes.
+    pub fn hashes_in(&self, rows: Select) -> Select {
+        rows.group_by([Extra::Hash]).compute(&self.hash, Extra::Hash).weighted(1)
     }
 
     /// The stored rows whose hash one of those queries gives.

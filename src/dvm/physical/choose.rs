@@ -2,7 +2,7 @@
 
 use crate::dvm::logical::tree::{NodeId, Op, Padding};
 use crate::dvm::operators::afresh::Rerun;
-use crate::dvm::operators::aggregate::{Accumulate, Reread};
+use crate::dvm::operators::aggregate::{Accumulate, Percentiles, Reread};
 use crate::dvm::operators::join::{InnerJoin, OuterJoin};
 use crate::dvm::operators::lateral::Reevaluate;
 use crate::dvm::operators::linear::{RowByRow, UnionAll, Unmaintained};
@@ -41,6 +41,9 @@ fn by_rule(context: &Context, id: NodeId) -> Box<dyn Operator> {
         Op::Outer(padding, on) => Box::new(OuterJoin::new(context, id, *padding, on)),
         Op::Semi(kind, on) => Box::new(SemiJoin::new(context, id, kind, on)),
         Op::Aggregate(aggregate) if aggregate.accumulates() => Box::new(Accumulate::new(context, id, aggregate)),
+        Op::Aggregate(aggregate) if let Some(wanted) = aggregate.percentiles() => {
+            Box::new(Percentiles::new(context, id, aggregate, wanted))
+        }
         Op::Aggregate(aggregate) => Box::new(Reread::new(context, id, aggregate)),
         Op::Window(window) => Box::new(OrderedWindow::new(context, id, window)),
         Op::Opaque { why, .. } => Box::new(Rerun::new(context, id, why)),

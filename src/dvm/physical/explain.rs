@@ -50,7 +50,10 @@ impl Plan {
             Estimate { context, planner, changes: HashMap::new(), costs: [0.0; 2], orders: HashMap::new() };
         let is_scan = |id: &&NodeId| matches!(self.context.tree[**id].op, Op::Scan(_));
         let any_change = order.iter().filter(is_scan).any(|id| measured.get(&id.0).is_some_and(|last| last.rows > 0));
+        let cliffs = self.cliffs();
         let operators = order.iter().map(|id| {
+            let cliffs = cliffs.iter().filter(|(at, _)| at == id);
+            let cliffs = cliffs.map(|(_, cliff)| json!({ "effect": cliff.effect, "remedy": cliff.remedy }));
             let last = measured.get(&id.0).cloned().unwrap_or_default();
             let rows = estimate.operator(*id, any_change.then_some(last.rows as f64));
             let Description { name, strategy, reason, .. } = self.operators[id].describe();
@@ -60,6 +63,7 @@ impl Plan {
                 "type": name,
                 "strategy": strategy,
                 "reason": last.note.or(reason),
+                "cliffs": cliffs.collect::<Vec<_>>(),
                 "table": table,
                 "state": self.layouts().get(id).map(|layout| state_name(layout)),
                 "inputs": self.context.tree[*id].inputs.iter().map(|input| input.0).collect::<Vec<_>>(),

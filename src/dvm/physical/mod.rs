@@ -1,6 +1,7 @@
 //! The physical plan: an operator for each node of the OpTree, and the state that each keeps.
 
 mod choose;
+mod cliffs;
 mod explain;
 mod plan;
 mod probes;

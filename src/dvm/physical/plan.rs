@@ -1,8 +1,9 @@
 //! A plan is a value. What a refresh runs, what EXPLAIN shows and what is stored are all read from it.
 
 use super::choose::choose;
-use crate::dvm::logical::passes::{keys, prune, top_n};
-use crate::dvm::logical::tree::{NodeId, OpTree};
+use crate::dvm::logical::passes::statistics::Statistics;
+use crate::dvm::logical::passes::{self, keys, prune, top_n};
+use crate::dvm::logical::tree::{NodeId, Op, OpTree};
 use crate::dvm::operators::{Context, Description, Operator, Switches};
 use crate::dvm::sql::{Input, Select, state_rows};
 use crate::dvm::state::{Churn, Layout};
@@ -38,8 +39,12 @@ impl Plan {
         rows: (NodeId, Vec<Column>),
         prefix: &str,
         switches: Switches,
+        statistics: Statistics,
     ) -> Result<Self, String> {
-        let (root, result) = tree.union(vec![rows]);
+        let (written, result) = tree.union(vec![rows]);
+        let key = keys::derive(&tree, written).remove(&written);
+        let key = key.map(|key| (0..result.len()).filter(|n| key.contains(&result[*n])).collect());
+        let root = passes::reshape(&mut tree, written, statistics);
         let keys = keys::derive(&tree, root);
         top_n::cap_ranks(&mut tree, root);
         prune::prune(&mut tree, root, &keys);
@@ -47,7 +52,6 @@ impl Plan {
         for &id in &order {
             tree[id].inputs.iter().for_each(|input| readers.entry(*input).or_default().push(id));
         }
-        let key = keys.get(&root).map(|key| (0..result.len()).filter(|n| key.contains(&result[*n])).collect());
         let (planned, layouts) = Default::default();
         let mut context =
             Context { tree, root, result, keys, readers, switches, prefix: prefix.into(), planned, layouts };
@@ -65,6 +69,19 @@ impl Plan {
     /// The states, each after those that its operator reads.
     pub fn layouts(&self) -> &BTreeMap<NodeId, Rc<Layout>> {
         &self.context.layouts
+    }
+
+    /// For each state, which of the query's scans it holds rows of.
+    pub fn scans_of_states(&self) -> Vec<Vec<usize>> {
+        let tree = &self.context.tree;
+        let scans = |id: NodeId| {
+            Vec::from_iter(tree.reachable(id).into_iter().filter(|id| matches!(tree[*id].op, Op::Scan(_))))
+        };
+        let all = scans(self.context.root);
+        self.layouts()
+            .keys()
+            .map(|id| scans(*id).iter().filter_map(|scan| all.binary_search(scan).ok()).collect())
+            .collect()
     }
 
     fn last_layout(&self) -> Option<&Rc<Layout>> {

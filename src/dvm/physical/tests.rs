@@ -6,8 +6,9 @@ use crate::batch::{Row, Value};
 use crate::dvm::accumulators::{Function, Method};
 use crate::dvm::expr::{Comparing, Comparison, Expr, SortKey};
 use crate::dvm::kernel::Kernel;
-use crate::dvm::logical::aggregate::AggregateCall;
+use crate::dvm::logical::aggregate::{AggregateCall, Rule};
 use crate::dvm::logical::frame::{Bound, Frame};
+use crate::dvm::logical::passes::statistics::Spread;
 use crate::dvm::logical::tree::*;
 use crate::dvm::logical::window;
 use crate::dvm::memory::MemoryHost;
@@ -56,7 +57,8 @@ impl Query {
 
     /// `a = b`, or `a < b`.
     fn compare(&self, a: &Column, ordering: Ordering, b: &Column) -> Expr {
-        let relation = if ordering.is_eq() { Comparing::Equal } else { Comparing::Ordering { negator: String::new() } };
+        let relation =
+            if ordering.is_eq() { Comparing::Equal } else { Comparing::Ordering { negator: String::new(), lesser: 0 } };
         let comparison =
             Comparison { operands: [a.into(), b.into()], operator: String::new(), relation, local_time: None };
         let kernel = Kernel::Compare(ordering, false, [a, b].map(|column| Kernel::Column(column.clone())).into());
@@ -106,7 +108,12 @@ fn assert_maintained(strategies: &[&str], build: impl Fn(&mut Query) -> Rows) {
         let (root, columns) = build(&mut query);
         let afresh = Select::of(&query.recomputed(root)).select(&columns);
         let switches = Switches { vectorized_aggregates, incremental_windows, cost_based_planning };
-        let plan = Plan::new(query.tree, (root, columns), "state", switches).unwrap();
+        let plan = Plan::new(query.tree, (root, columns), "state", switches, &|_, _| Spread {
+            rows: 1,
+            distinct: 1,
+            commonest: 1,
+        })
+        .unwrap();
         if flags[..3] == [true; 3] {
             let chosen = Vec::from_iter(plan.outline().into_iter().map(|(.., strategy)| strategy));
             assert!(strategies.iter().all(|wanted| chosen.contains(&wanted.to_string())), "{chosen:?}");
@@ -163,7 +170,10 @@ fn accumulators_over_a_join_of_three() {
 fn groups_that_are_read_again() {
     assert_maintained(&["reread_changed_groups"], |query| {
         let (rows, [_, group, value]) = query.scan(0);
-        let call = AggregateCall { fold: None, ..query.call(Function::Sum, Some(&value)) };
+        let call = AggregateCall {
+            rule: Rule::Reread { name: String::new(), filter: None },
+            ..query.call(Function::Sum, Some(&value))
+        };
         query.group(rows, &[group], vec![call])
     });
 }

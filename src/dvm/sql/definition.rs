@@ -1,7 +1,8 @@
 //! What each logical operator means, as a query of the current rows of its inputs.
 
 use super::tree::{Builtin, JoinedBy, Name, Scalar, Select, Source, Unary};
-use crate::dvm::expr::{Comparing, Comparison, Expr};
+use crate::dvm::access::Case;
+use crate::dvm::expr::{Comparison, Expr};
 use crate::dvm::logical::aggregate::Aggregate;
 use crate::dvm::logical::tree::{Collect, Match, Node, NodeId, Op, Padding};
 use crate::dvm::state::Layout;
@@ -107,7 +108,13 @@ pub fn grouped(aggregate: &Aggregate, mut rows: Source) -> Select {
 pub fn threshold<'a>(right: &Input, on: &'a [Expr]) -> Option<(&'a Rc<Comparison>, usize)> {
     let [predicate] = on else { return None };
     let found = predicate.compares(&(&predicate.columns - &right.columns), &right.columns)?;
-    (found.0.relation != Comparing::Equal && right.is_single_row).then_some(found)
+    (found.0.is_ordering() && right.is_single_row).then_some(found)
+}
+
+/// The predicates of the rows that are in this case, and in no earlier one.
+pub fn exclusively(case: &Case) -> Vec<Scalar> {
+    let earlier = case.unless.iter().map(|on| Scalar::builtin(Builtin::And, on).unary(Unary::IsNotTrue));
+    case.on.iter().map(Scalar::from).chain(earlier).collect()
 }
 
 /// Whether some row of `right` satisfies the predicates.

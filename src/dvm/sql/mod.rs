@@ -7,6 +7,6 @@ mod definition;
 mod print;
 mod tree;
 
-pub use definition::{Input, definition, grouped, has_match, state_rows, threshold};
+pub use definition::{Input, definition, exclusively, grouped, has_match, state_rows, threshold};
 pub use print::{PREVIOUS, print, print_scalar, print_without_deltas};
 pub use tree::{Binary, Builtin, Joined, JoinedBy, Name, Scalar, Select, SharedQuery, SortBy, Source, Unary, WEIGHT};

@@ -170,6 +170,8 @@ impl Printer<'_> {
                     Unary::IsNull => ("(", " IS NOT DISTINCT FROM NULL)"),
                     Unary::IsPresent => ("(", " IS DISTINCT FROM NULL)"),
                     Unary::IsNotFalse => ("(", " IS NOT FALSE)"),
+                    Unary::IsNotTrue => ("(", " IS NOT TRUE)"),
+                    Unary::Clamped => ("trunc(least(greatest(", ", -1e30), 1e30), 10)"),
                     Unary::ToBigint => ("", "::int8"),
                 };
                 self.put(before).scalar(value).put(after)
@@ -193,6 +195,7 @@ impl Printer<'_> {
     fn builtin(&mut self, function: Builtin, arguments: &[Scalar]) -> &mut Self {
         match (function, arguments) {
             (Builtin::And, _) => self.conjunction(arguments),
+            (Builtin::Or, _) => self.scalars(("(", " OR "), arguments).put(")"),
             (Builtin::Array, _) => self.put("ARRAY[").scalars(("", ", "), arguments).put("]"),
             (Builtin::Coalesce, _) => self.call("coalesce", arguments),
             (Builtin::Greatest, _) => self.call("greatest", arguments),
@@ -231,7 +234,7 @@ impl Printer<'_> {
 
     fn compared(&mut self, comparison: &Comparison, is_negated: bool, side: usize, other: &Scalar) -> &mut Self {
         let operator = match &comparison.relation {
-            Comparing::Ordering { negator } if is_negated => negator,
+            Comparing::Ordering { negator, .. } if is_negated => negator,
             _ => &comparison.operator,
         };
         let cast = if comparison.local_time.is_some() { "::timestamptz" } else { "" };

@@ -33,10 +33,13 @@ pub enum Unary {
     IsNull,
     IsPresent,
     IsNotFalse,
+    IsNotTrue,
+    /// A number cut down to a few dozen digits, which keeps the order of numbers.
+    Clamped,
     ToBigint,
 }
 
-/// An operator on integers, or an equality of images or arrays.
+/// An operator on numbers or times, or an equality of images or arrays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Binary {
     Plus,
@@ -54,6 +57,7 @@ pub enum Binary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Builtin {
     And,
+    Or,
     Array,
     Coalesce,
     Greatest,

@@ -1,7 +1,7 @@
 //! The columns and indexes of a state.
 
-use crate::batch::Value;
 use crate::batch::sorted::Place;
+use crate::batch::{Image, Value, pick};
 use crate::dvm::evaluate::{Evaluate, Hasher};
 use crate::dvm::types::{Column, Family, Type};
 use std::rc::Rc;
@@ -9,12 +9,17 @@ use std::rc::Rc;
 /// A function takes at most 100 arguments, and a few columns find a row as well as all.
 pub const MAX_HASHED_COLUMNS: usize = 64;
 
+/// The OID of the type of an image.
+const BYTEA: u32 = 17;
+
 /// How a table's rows are found: by an index on the columns at these positions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Locator {
     /// With no columns, there is no index and the table is scanned.
     Columns(Vec<usize>),
     Hash(Vec<usize>),
+    /// The hash of their image, which finds only identical values.
+    Image(Vec<usize>),
 }
 
 impl Locator {
@@ -29,8 +34,19 @@ impl Locator {
         if is_direct { Self::Columns(key) } else { Self::hash(key) }
     }
 
+    /// For a table in which only identical rows are looked for: a locator that tells them apart even if
+    /// one of their types has no hash function.
+    pub fn or_image(self, types: &[Rc<Type>]) -> Self {
+        match self {
+            Self::Hash(positions) if positions.iter().any(|position| types[*position].hashes_alike()) => {
+                Self::Image(positions)
+            }
+            other => other,
+        }
+    }
+
     pub fn positions(&self) -> &[usize] {
-        let (Self::Columns(positions) | Self::Hash(positions)) = self;
+        let (Self::Columns(positions) | Self::Hash(positions) | Self::Image(positions)) = self;
         positions
     }
 }
@@ -48,7 +64,16 @@ impl<'a> Placer<'a> {
         let keys: Vec<_> = locator.positions().iter().map(|position| &*types[*position]).collect();
         let is_ordered = matches!(locator, Locator::Columns(_))
             && keys.first().is_some_and(|ty| matches!(ty.family, Family::Integer | Family::Ordinal));
-        Self { positions: locator.positions(), hasher: evaluate.hasher(&keys), is_ordered }
+        let hasher = match locator {
+            Locator::Image(_) => {
+                let mut of_bytes = evaluate.hasher(&[&Type { oid: BYTEA, ..Type::default() }]);
+                Box::new(move |row: &[Value], positions: &[usize]| {
+                    of_bytes(&[Image::of(&pick(row, positions)).into()], &[0])
+                })
+            }
+            _ => evaluate.hasher(&keys),
+        };
+        Self { positions: locator.positions(), hasher, is_ordered }
     }
 
     /// Under a hash locator, the place starts with the hash.

@@ -1,14 +1,17 @@
 //! Lowers GROUP BY and aggregates. Grouping sets become a union of plain groupings.
 
 use super::{Lowered, Lowering, MAX_OPERATORS, no_rule};
-use crate::dvm::accumulators::{BitOperation, Function};
 use crate::dvm::expr::Expr;
-use crate::dvm::logical::aggregate::{AggregateCall, Fold};
+use crate::dvm::logical::aggregate::AggregateCall;
 use crate::dvm::logical::tree::NodeId;
-use crate::dvm::types::{Column, Family, Type};
-use crate::pg::node::build::{self, OrderKey};
-use crate::pg::node::{Aggref, GroupingFunc, Handle, Kind, Node, Query, TargetEntry, Var, lifted};
-use crate::pg::{self, Oid, lookup, oids};
+use crate::dvm::types::Column;
+use crate::pg::node::{
+    Aggref, Const, GroupingFunc, Handle, Kind, Node, Query, SubscriptingRef, TargetEntry, Var, lifted,
+};
+use std::collections::HashMap;
+
+/// An array of which more elements than this are read is taken to be read whole.
+const MAX_LEADING: i64 = 1000;
 
 /// What the targets and HAVING of a grouped query read.
 #[derive(Default)]
@@ -17,25 +20,51 @@ struct Uses<'a> {
     keys: Vec<(Node<'a>, usize)>,
     /// The distinct aggregates, as if written in the query itself.
     calls: Vec<Aggref<'a>>,
+    /// For each of those, how many of its first elements are read, if no more of it is.
+    leading: Vec<Option<i64>>,
     groupings: Vec<GroupingFunc<'a>>,
 }
 
-fn add_once<'a, H: Handle<'a>>(known: &mut Vec<H>, new: H) {
-    if !known.iter().any(|old| Node::is_like((*old).into(), new.into())) {
-        known.push(new);
+impl<'a> Uses<'a> {
+    fn add_call(&mut self, call: Aggref<'a>, leading: Option<i64>) {
+        let position = add_once(&mut self.calls, call);
+        match self.leading.get_mut(position) {
+            Some(known) => *known = known.zip(leading).map(|(known, more)| known.max(more)),
+            None => self.leading.push(leading),
+        }
     }
+}
+
+/// The last element that a constant subscript or slice reads.
+fn last_read(subscript: SubscriptingRef) -> Option<i64> {
+    let [Some(last)] = subscript.upper_bounds()[..] else { return None };
+    last.cast::<Const>()?.value().word().filter(|last| (1..=MAX_LEADING).contains(last))
+}
+
+/// Returns its position.
+fn add_once<'a, H: Handle<'a>>(known: &mut Vec<H>, new: H) -> usize {
+    known.iter().position(|old| Node::is_like((*old).into(), new.into())).unwrap_or_else(|| {
+        known.push(new);
+        known.len() - 1
+    })
 }
 
 /// Columns that are read but not grouped by, since a primary key is, are added to `keys`.
 fn uses<'a>(query: Query<'a>, keys: &mut Vec<Node<'a>>) -> Uses<'a> {
-    let mut uses = Uses::default();
+    let (mut uses, mut subscripted) = (Uses::default(), HashMap::new());
     for root in query.targets().into_iter().map(TargetEntry::value).chain(query.having()) {
         root.walk(|node, depth| {
             let key = (depth == 0).then(|| keys.iter().position(|key| key.is_like(node))).flatten();
             match (node.kind(), key) {
                 (_, Some(key)) => uses.keys.push((node, key)),
-                (Kind::Var(var), _) if var.levels_up() == depth => add_once(keys, lifted(node, depth)),
-                (Kind::Aggref(call), _) if call.levels_up() == depth => add_once(&mut uses.calls, lifted(call, depth)),
+                (Kind::Var(var), _) if var.levels_up() == depth => _ = add_once(keys, lifted(node, depth)),
+                (Kind::SubscriptingRef(subscript), _) => {
+                    subscripted.insert(subscript.container(), last_read(subscript));
+                    return true;
+                }
+                (Kind::Aggref(call), _) if call.levels_up() == depth => {
+                    uses.add_call(lifted(call, depth), subscripted.remove(&node).flatten())
+                }
                 (Kind::GroupingFunc(call), _) if call.levels_up() == depth => uses.groupings.push(lifted(call, depth)),
                 _ => return true,
             }
@@ -43,37 +72,6 @@ fn uses<'a>(query: Query<'a>, keys: &mut Vec<Node<'a>>) -> Uses<'a> {
         });
     }
     uses
-}
-
-/// The accumulator for an aggregate of one argument, or of none.
-pub fn fold_function(function: Oid, argument: Option<&Type>) -> Option<Function> {
-    let is_number = argument.is_some_and(|ty| !matches!(ty.family, Family::Ordinal | Family::Other));
-    let variance = |sample, root| is_number.then_some(Function::Variance { sample, root });
-    let bits = |operation| argument.filter(|ty| ty.family == Family::Integer).map(|_| Function::Bits(operation));
-    match lookup::builtin_name(function).as_str() {
-        "count" => Some(Function::Count),
-        name @ ("sum" | "avg") if lookup::result_type(function) == oids::INTERVAL => {
-            Some(Function::Intervals { mean: name == "avg", has_infinities: pg::INTERVALS_CAN_BE_INFINITE })
-        }
-        "sum" => is_number.then_some(Function::Sum),
-        "avg" => is_number.then_some(Function::Avg),
-        "variance" | "var_samp" => variance(true, false),
-        "var_pop" => variance(false, false),
-        "stddev" | "stddev_samp" => variance(true, true),
-        "stddev_pop" => variance(false, true),
-        "bit_and" => bits(BitOperation::And),
-        "bit_or" => bits(BitOperation::Or),
-        "bit_xor" => bits(BitOperation::Xor),
-        _ => {
-            // As the planner does, take an aggregate that names a sort operator for MIN or MAX.
-            let ty = argument.filter(|ty| ty.sortable && ty.storable)?.oid;
-            match Some(lookup::sort_operator(function)?) {
-                operator if operator == lookup::less_operator(ty) => Some(Function::Min),
-                operator if operator == lookup::greater_operator(ty) => Some(Function::Max),
-                _ => None,
-            }
-        }
-    }
 }
 
 impl<'a> Lowering<'a> {
@@ -94,7 +92,8 @@ impl<'a> Lowering<'a> {
         if uses.calls.iter().flat_map(|call| call.direct_arguments()).any(|argument| argument.any(reads_other)) {
             return no_rule("a direct argument of an aggregate that is not a plain grouping column");
         }
-        let calls = uses.calls.iter().map(|call| self.call(*call, &mut input)).collect::<Lowered<Vec<_>>>()?;
+        let calls = uses.calls.iter().zip(&uses.leading).map(|(call, leading)| self.call(*call, *leading, &mut input));
+        let calls = calls.collect::<Lowered<Vec<_>>>()?;
         let sets = if query.has_grouping_sets() { query.grouping_sets() } else { vec![references.clone()] };
         let mut branches = Vec::new();
         for set in &sets {
@@ -164,66 +163,5 @@ impl<'a> Lowering<'a> {
             columns.push(self.tree.compute(&mut rows, value));
         }
         (rows, columns)
-    }
-
-    fn call(&mut self, written: Aggref<'a>, input: &mut NodeId) -> Lowered<AggregateCall> {
-        // This is a copy: lowering changes subqueries, and the call is still to be compared with its uses.
-        let call = written.without_json_formats();
-        let column = self.column_for(call.node());
-        let arguments: Vec<_> =
-            call.arguments().into_iter().filter(|argument| !argument.is_junk()).map(TargetEntry::value).collect();
-        let ty = arguments.first().map(|argument| self.type_of(*argument));
-        // DISTINCT stores its arguments, which an anonymous record cannot be.
-        let can_store = !call.is_distinct() || ty.as_ref().is_some_and(|ty| ty.storable);
-        let is_simple = arguments.len() <= 1 && !call.is_ordered_set() && can_store;
-        if is_simple && let Some(function) = fold_function(call.function(), ty.as_deref()) {
-            let argument = self.filtered_argument(arguments.first().copied(), call.filter(), input)?;
-            let distinct = call.is_distinct() && !matches!(function, Function::Min | Function::Max);
-            let name = lookup::function_sql(call.function());
-            return Ok(AggregateCall::folded(column, Fold { function, name, argument, distinct }));
-        }
-        let unfiltered = call.with_filter(None).node();
-        let filter = call.filter().map(|filter| self.bind_condition(filter, input)).transpose()?;
-        let bound = match filter {
-            None => self.bind_children(unfiltered, input)?,
-            Some(filter) => self.past(build::is_not_true(filter), |this| this.bind_children(unfiltered, input))?,
-        };
-        let mut bound = bound.cast::<Aggref>().expect("only its children were replaced").with_filter(filter);
-        if !bound.has_order() && !bound.is_distinct() && !bound.is_star() {
-            bound = bound.with_order(&self.inherited_order());
-        }
-        let (sql, columns) = self.print(bound.node());
-        Ok(AggregateCall { expr: Expr::new(sql, &column.ty, &columns), column, fold: None })
-    }
-
-    /// The argument, as a column that is NULL where the filter fails. For `*`, a constant.
-    pub fn filtered_argument(
-        &mut self,
-        argument: Option<Node<'a>>,
-        filter: Option<Node<'a>>,
-        input: &mut NodeId,
-    ) -> Lowered<Option<Column>> {
-        let Some(filter) = filter else {
-            return argument.map(|argument| self.compute(argument, input)).transpose();
-        };
-        let filter = self.bind_condition(filter, input)?;
-        let value = match argument {
-            Some(argument) => self.past(build::is_not_true(filter), |this| this.bind(argument, input))?,
-            None => build::boolean(self.memory, true),
-        };
-        // The NULL of a domain could break its constraints.
-        let value = build::as_base_type(value);
-        let filtered = self.expr(build::case(&[(filter, value)], build::null(self.memory, value.value_type())));
-        Ok(Some(self.tree.compute(input, filtered)))
-    }
-
-    /// People write `array_agg(x) FROM (… ORDER BY …)`, and expect that order.
-    fn inherited_order(&mut self) -> Vec<OrderKey<'a>> {
-        let keys = self.scope().order.clone().into_iter().map(|key| {
-            let operator = if key.descending { lookup::greater_operator } else { lookup::less_operator };
-            let operator = operator(key.column.ty.oid).expect("the rows were sorted by it");
-            OrderKey { value: self.placeholder(&key.column), operator, nulls_first: key.nulls_first }
-        });
-        keys.collect()
     }
 }

@@ -11,7 +11,10 @@ impl Lowering<'_> {
         let call = bound.cast::<OpExpr>()?;
         let (operator, collation) = (call.operator(), call.input_collation());
         let operands: [Node; 2] = call.operands().try_into().ok()?;
-        let strategies = operands.map(|operand| lookup::strategy(operator, operand.type_oid()));
+        let strategies_of = |operator| operands.map(|operand| lookup::strategy(operator, operand.type_oid()));
+        let equality =
+            lookup::negator(operator).filter(|negator| strategies_of(*negator) == [Some(Strategy::Equal); 2]);
+        let strategies = strategies_of(equality.unwrap_or(operator));
         // Each operand must be compared here as it is grouped and indexed by itself.
         let agrees = |operand: &Node| {
             operand.collation() == collation
@@ -21,11 +24,18 @@ impl Lowering<'_> {
             return None;
         }
         let relation = match strategies[0]? {
+            Strategy::Equal if equality.is_some() => Comparing::Unequal,
             Strategy::Equal => Comparing::Equal,
-            _ => Comparing::Ordering { negator: lookup::operator_sql(lookup::negator(operator)?) },
+            strategy => Comparing::Ordering {
+                negator: lookup::operator_sql(lookup::negator(operator)?),
+                lesser: usize::from(matches!(strategy, Strategy::Greater | Strategy::GreaterOrEqual)),
+            },
         };
         let operands = operands.map(|operand| self.operand(operand));
         let local_time = self.local_time(&operands);
+        if relation == Comparing::Unequal && local_time.is_some() {
+            return None;
+        }
         Some(Comparison { operands, operator: lookup::operator_sql(operator), relation, local_time })
     }
 

@@ -1,7 +1,7 @@
 //! Binds and prints scalar expressions.
 
 use super::predicate::is_plain;
-use super::{Lowered, Lowering, guard, json, kernel, no_rule};
+use super::{Lowered, Lowering, bucket, guard, json, kernel, no_rule, risk};
 use crate::dvm::expr::Expr;
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::sql::{Scalar, print_scalar};
@@ -73,7 +73,7 @@ impl<'a> Lowering<'a> {
                 self.named_row(node, fields, input).map(|row| self.placeholder(&row))
             }
             Kind::CaseExpr(case) if !is_plain(node) => self.bind_case(case, input),
-            Kind::CoalesceExpr => self.bind_coalesce(node, input),
+            Kind::CoalesceExpr(_) => self.bind_coalesce(node, input),
             Kind::BoolExpr(logic) => self.bind_logic(logic, Self::bind, input),
             _ => self.bind_children(node, input),
         }
@@ -134,6 +134,9 @@ impl<'a> Lowering<'a> {
             let zoned = 1 - local.side;
             expr.sql = print_scalar(&Scalar::compared(comparison, zoned, &comparison.operands[zoned]));
         }
+        if expr.ty.oid == oids::BOOL {
+            (expr.disjuncts, expr.paths) = (self.disjuncts(bound, &expr), self.index_paths(bound, &expr));
+        }
         expr
     }
 
@@ -151,6 +154,8 @@ impl<'a> Lowering<'a> {
         Expr {
             cost: folded.cost(),
             kernel: kernel::derive(folded, &self.placeholders),
+            risk: risk::risk(folded),
+            bucket: bucket::derive(folded, &self.placeholders).filter(|_| !folded.is::<Var>()).map(Rc::new),
             ..Expr::new(sql, &ty, &columns)
         }
     }

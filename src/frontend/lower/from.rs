@@ -9,6 +9,9 @@ use crate::pg::node::{EntryKind, FromExpr, FromItem, JoinExpr, JoinKind, Node, R
 use crate::pg::{self, Relation, relation};
 use std::rc::Rc;
 
+/// A table of at most this many pages needs no index.
+const TINY_PAGES: u32 = 8;
+
 /// The range table indexes within an item of FROM.
 fn entries_in(item: FromItem) -> Vec<i32> {
     match item {
@@ -125,6 +128,8 @@ impl<'a> Lowering<'a> {
                 only: !with_children,
                 keys: keys.collect(),
                 indexed,
+                has_expression_index: indexes.iter().any(|index| index.is_complete && index.keys[0] == 0),
+                is_tiny: table.has_storage() && table.pages() <= TINY_PAGES,
             })
         };
         self.tables.entry((table.oid(), with_children)).or_insert_with(describe).clone()
@@ -156,9 +161,10 @@ impl<'a> Lowering<'a> {
         Ok(rows)
     }
 
-    /// A CTE is lowered once, and each reader sees it under names of its own.
+    /// A CTE is lowered once, and if it has several readers, each sees it under names of its own.
     fn cte(&mut self, entry: RangeTblEntry<'a>) -> Lowered<Output> {
         let name = entry.cte_name();
+        let mut is_only_reader = false;
         let shared = self.levels_up(entry.cte_levels_up(), |this| {
             if let Some(known) = this.scope().ctes.get(&name) {
                 return Ok(known.clone());
@@ -167,8 +173,12 @@ impl<'a> Lowering<'a> {
             let cte = cte.expect("the parser found the CTE");
             let output = if cte.is_recursive() { this.recursive(cte)? } else { this.query(cte.query())? };
             this.scope().ctes.insert(name.clone(), output.clone());
+            is_only_reader = cte.readers() == 1 && entry.cte_levels_up() == 0;
             Ok(output)
         })?;
+        if is_only_reader {
+            return Ok(shared);
+        }
         let ordinals = self.ordinals_of(shared.node);
         let all = shared.columns.iter().chain(shared.order.iter().map(|key| &key.column)).chain(&ordinals);
         let (node, mut columns) = self.tree.union(vec![(shared.node, all.cloned().collect())]);

@@ -23,7 +23,7 @@ pub fn may_be_null(value: Node) -> bool {
     !lookup::is_domain_or_pseudo_type(value.type_oid())
 }
 
-fn is_comparison(operator: Oid) -> bool {
+pub fn is_comparison(operator: Oid) -> bool {
     lookup::is_builtin(operator) && ["=", "<>", "<", "<=", ">", ">="].contains(&&*lookup::operator_name(operator))
 }
 

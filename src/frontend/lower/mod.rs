@@ -5,15 +5,19 @@
 //! deparser then prints it.
 
 mod aggregate;
+mod aggregate_call;
+mod bucket;
 mod comparison;
 mod expression;
 mod from;
 mod generator;
 mod guard;
+mod index_paths;
 mod json;
 mod kernel;
 mod predicate;
 mod recursive;
+mod risk;
 mod select;
 mod set_operation;
 mod set_order;

@@ -9,7 +9,7 @@ use crate::dvm::types::Column;
 use crate::pg::node::{Node, Query, SortGroupClause, TargetEntry};
 use crate::pg::{self, lookup};
 
-fn sort_key(clause: SortGroupClause, column: Column) -> Lowered<SortKey> {
+pub fn sort_key(clause: SortGroupClause, column: Column) -> Lowered<SortKey> {
     let operator = Some(clause.sort_operator());
     let descending = operator == lookup::greater_operator(column.ty.oid);
     match descending || operator == lookup::less_operator(column.ty.oid) {

@@ -10,6 +10,7 @@ use crate::dvm::expr::Expr;
 use crate::dvm::logical::aggregate::AggregateCall;
 use crate::dvm::logical::tree::{Collect, Match, NodeId};
 use crate::dvm::types::{Column, Columns};
+use crate::names::joined;
 use crate::pg::node::{Node, Param, SubLink, SubLinkKind, build};
 
 /// An EXISTS, ANY or ALL, as a search for a row of `rows` that passes `test`.
@@ -120,12 +121,12 @@ impl<'a> Lowering<'a> {
     /// Whether some row makes the test NULL. `None` for EXISTS.
     fn unknown(&mut self, search: &Search, input: &mut NodeId) -> Option<Expr> {
         let test = self.expr(search.test?);
-        let is_null =
-            |expr: &Expr| Expr::new(format_args!("{expr} IS NOT DISTINCT FROM NULL"), &test.ty, &expr.columns);
+        let is_null = |expr: &Expr| expr.is_null(&test.ty);
         let inner = self.tree[search.rows].columns.clone();
         let outer: Columns = &test.columns - &inner;
         let Some((comparison, side)) = test.compares(&outer, &inner) else {
-            return Some(Expr::from(&self.mark(input, search.rows, vec![is_null(&test)])));
+            let of_rows = self.unknown_of_rows(search, &test, input);
+            return of_rows.or_else(|| Some(Expr::from(&self.mark(input, search.rows, vec![is_null(&test)]))));
         };
         // A strict comparison is NULL only if an operand is, so two facts of the subquery settle it.
         let (left, right) = (&comparison.operands[1 - side], &comparison.operands[side]);
@@ -135,6 +136,30 @@ impl<'a> Lowering<'a> {
         };
         let sql = format!("{has_null} OR {has_rows} AND {}", is_null(left));
         Some(Expr::new(sql, &test.ty, left.columns.iter().chain([&has_rows, &has_null])))
+    }
+
+    /// Strict comparisons of two rows' fields are NULL only if a field is, and few rows have such a field.
+    /// So only those are compared with all the rows of the other side.
+    fn unknown_of_rows(&mut self, search: &Search, test: &Expr, input: &mut NodeId) -> Option<Expr> {
+        let (inner, boolean) = (self.tree[search.rows].columns.clone(), &test.ty);
+        let (outer, mut nulls) = (&test.columns - &inner, [Vec::new(), Vec::new()]);
+        for part in conjuncts(search.test.filter(|_| self.tree[search.rows].free.is_empty())?) {
+            let part = self.expr(part);
+            let (comparison, side) = part.compares(&outer, &inner)?;
+            nulls
+                .iter_mut()
+                .zip([1 - side, side])
+                .for_each(|(nulls, side)| nulls.push(comparison.operands[side].is_null(boolean)));
+        }
+        let [in_outer, in_inner] =
+            nulls.map(|nulls| Expr::new(joined(&nulls, " OR "), boolean, nulls.iter().flat_map(|null| &null.columns)));
+        let compared = Vec::from_iter(&test.columns & &inner);
+        compared.iter().all(|column| column.ty.sortable && column.ty.storable).then_some(())?;
+        let partial = self.tree.filter(search.rows, vec![in_inner]);
+        let partial = self.tree.distinct(partial, compared);
+        let marks = [(partial, None), (search.rows, Some(in_outer))]
+            .map(|(rows, guard)| self.mark(input, rows, guard.into_iter().chain([test.is_null(boolean)]).collect()));
+        Some(Expr::new(joined(&marks, " OR "), boolean, &marks))
     }
 
     /// Joins `input` with one row that says whether there are any `rows`, and any with a NULL.

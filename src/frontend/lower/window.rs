@@ -1,6 +1,6 @@
 //! Lowers window functions. Those that share a partitioning and an order share an operator.
 
-use super::aggregate::fold_function;
+use super::aggregate_call::fold_function;
 use super::expression::{constant, constant_integer};
 use super::predicate::is_plain;
 use super::{Lowered, Lowering, guard, no_rule};

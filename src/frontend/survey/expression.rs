@@ -36,11 +36,11 @@ impl<'a> Surveyor<'a> {
         match node.kind() {
             Kind::Query(_) | Kind::List | Kind::Clause | Kind::JsonIsPredicate => return,
             Kind::ArrayCoerceExpr
-            | Kind::ArrayExpr
+            | Kind::ArrayExpr(_)
             | Kind::BoolExpr(_)
             | Kind::BooleanTest
             | Kind::CaseTestExpr
-            | Kind::CoalesceExpr
+            | Kind::CoalesceExpr(_)
             | Kind::CoerceToDomain
             | Kind::CollateExpr
             | Kind::ConvertRowtypeExpr
@@ -52,7 +52,7 @@ impl<'a> Surveyor<'a> {
             | Kind::Param(_)
             | Kind::RelabelType(_)
             | Kind::SubLink(_)
-            | Kind::SubscriptingRef => {}
+            | Kind::SubscriptingRef(_) => {}
             Kind::Var(var) => self.variable(var),
             Kind::Const(constant) => self.constant(constant),
             Kind::RowExpr(row) => self.record_fields.extend(types_of(row.fields())),

@@ -1,6 +1,6 @@
 //! Makes new expressions out of others, which they share and leave unchanged.
 
-use super::{Aggref, CaseExpr, Memory, Node, ValueType};
+use super::{Aggref, ArrayExpr, CaseExpr, DistinctExpr, Memory, Node, ScalarArrayOpExpr, ValueType};
 use crate::pg::{Oid, raw_node};
 use pgrx::pg_sys::{self, NodeTag};
 use std::ptr::{from_mut, null_mut};
@@ -134,6 +134,45 @@ impl<'a> CaseExpr<'a> {
         let [yes, no] = [true, false].map(|value| boolean(test.memory, value));
         // SAFETY: both results are boolean, and the subject fits the place of the one that it replaces.
         unsafe { case_like(no, Some(subject), &[(test, yes)], no) }
+    }
+}
+
+/// # Safety
+/// The operator takes these operands, and gives a boolean.
+unsafe fn test<'a>(operator: Oid, collation: pg_sys::Oid, [left, right]: [Node<'a>; 2]) -> Node<'a> {
+    // SAFETY: see above. The operands are valid, and of the same memory.
+    unsafe {
+        left.memory.make(|| {
+            pg_sys::make_opclause(
+                operator.into(),
+                pg_sys::BOOLOID,
+                false,
+                left.raw(),
+                right.raw(),
+                pg_sys::InvalidOid,
+                collation,
+            )
+        })
+    }
+}
+
+impl<'a> DistinctExpr<'a> {
+    /// The equality by which it compares values that are not NULL.
+    pub fn equality(self) -> Node<'a> {
+        let operands = self.operands();
+        // SAFETY: the node is valid, and these are its own operator and operands.
+        unsafe { test(self.operator(), (*self.raw()).inputcollid, [operands[0], operands[1]]) }
+    }
+}
+
+impl<'a> ScalarArrayOpExpr<'a> {
+    /// For ANY of a list, as IN gives: the test of each element.
+    pub fn alternatives(self) -> Option<Vec<Node<'a>>> {
+        let [value, list] = self.operands()[..] else { return None };
+        let list = list.cast::<ArrayExpr>().filter(|list| self.is_any() && !list.is_nested())?;
+        // SAFETY: the node is valid, and its operator takes the value and an element.
+        let test = |element| unsafe { test(self.operator(), (*self.raw()).inputcollid, [value, element]) };
+        Some(list.elements().into_iter().map(test).collect())
     }
 }
 

@@ -1,10 +1,10 @@
 //! The nodes of expressions, under the server's names for them.
 
 use super::handle::{Field, handles, plain_fields};
-use super::{Handle, Memory, Node, Query, TargetEntry};
+use super::{Handle, Memory, Node, Query, SortGroupClause, TargetEntry};
 use crate::batch::Value;
-use crate::pg::Oid;
 use crate::pg::datum::DatumLayout;
+use crate::pg::{Oid, oids};
 use pgrx::pg_sys;
 
 /// The operator of a [`BoolExpr`].
@@ -79,6 +79,7 @@ handles! {
         pub arguments: Vec<TargetEntry<'a>> = args,
         pub filter: Option<Node<'a>> = aggfilter,
         pub has_order: bool = aggorder,
+        pub order: Vec<SortGroupClause<'a>> = aggorder,
         pub is_distinct: bool = aggdistinct,
         pub is_star: bool = aggstar,
         pub levels_up: u32 = agglevelsup,
@@ -124,6 +125,7 @@ handles! {
 
     /// IS DISTINCT FROM.
     DistinctExpr(T_DistinctExpr) {
+        pub operator: Oid = opno,
         pub operands: Vec<Node<'a>> = args,
     }
 
@@ -134,7 +136,28 @@ handles! {
 
     /// An operator with ANY or ALL of an array.
     ScalarArrayOpExpr(T_ScalarArrayOpExpr) {
+        pub operator: Oid = opno,
         pub operands: Vec<Node<'a>> = args,
+        pub is_any: bool = useOr,
+    }
+
+    /// `ARRAY[…]`.
+    ArrayExpr(T_ArrayExpr) {
+        pub elements: Vec<Node<'a>> = elements,
+        /// Its elements are arrays.
+        pub is_nested: bool = multidims,
+    }
+
+    /// An element or a slice of an array, or a part of another type that takes subscripts.
+    SubscriptingRef(T_SubscriptingRef) {
+        pub container: Node<'a> = refexpr,
+        /// For each dimension, the subscript or the end of the slice.
+        pub upper_bounds: Vec<Option<Node<'a>>> = refupperindexpr,
+    }
+
+    /// COALESCE.
+    CoalesceExpr(T_CoalesceExpr) {
+        pub arguments: Vec<Node<'a>> = args,
     }
 
     /// An inequality of two rows.
@@ -224,6 +247,22 @@ impl<'a> Const<'a> {
             let constant = *self.raw();
             DatumLayout::new(constant.consttype, constant.constlen as i16, constant.constbyval)
                 .read(constant.constvalue, constant.constisnull)
+        }
+    }
+
+    /// The value of a `float8`, or the elements of a plain list of them: an array of one dimension
+    /// that starts at one and has no NULL.
+    pub fn floats(self) -> Option<Vec<f64>> {
+        match (self.type_oid(), self.value()) {
+            (oids::FLOAT8, Value::Word(bits)) => Some(vec![f64::from_bits(bits as u64)]),
+            (oids::FLOAT8_ARRAY, Value::Bytes(bytes)) => {
+                let (header, elements) = bytes.split_first_chunk::<20>()?;
+                let header = Vec::from_iter(header.as_chunks().0.iter().map(|field| i32::from_ne_bytes(*field)));
+                // Its dimensions, the offset that only NULLs call for, its type, its length and its start.
+                matches!(header[..], [1, 0, _, _, 1])
+                    .then(|| elements.as_chunks().0.iter().map(|element| f64::from_ne_bytes(*element)).collect())
+            }
+            _ => None,
         }
     }
 }

@@ -124,6 +124,13 @@ impl<'a, H: Handle<'a>> Field<'a, *mut List> for Vec<H> {
     }
 }
 
+impl<'a> Field<'a, *mut List> for Vec<Option<Node<'a>>> {
+    unsafe fn read(memory: Memory<'a>, raw: *mut List) -> Self {
+        // SAFETY: the list holds nodes and nulls.
+        unsafe { raw_node::items::<pg_sys::Node>(raw).into_iter().map(|item| memory.optional(item)).collect() }
+    }
+}
+
 impl Field<'_, *mut List> for Vec<Oid> {
     unsafe fn read(_: Memory, raw: *mut List) -> Self {
         // SAFETY: the list holds OIDs.

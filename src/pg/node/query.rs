@@ -204,6 +204,8 @@ handles! {
         pub name: String = ctename,
         pub query: Query<'a> = ctequery,
         pub is_recursive: bool = cterecursive,
+        /// Not counting itself.
+        pub readers: i32 = cterefcount,
         pub search: Option<CTESearchClause<'a>> = search_clause,
         pub cycle: Option<CTECycleClause<'a>> = cycle_clause,
         oids: Vec<Oid> = ctecoltypes,

@@ -3,6 +3,32 @@
 use super::Generator;
 use super::scope::{Column, Kind, Query, Source, exported, list, select_list};
 
+/// Calls that no window takes, or that show the order of their rows. Their argument is of their own kind.
+fn ordered_templates(kind: Kind) -> &'static [&'static str] {
+    match kind {
+        Kind::Int => &[
+            "(percentile_disc(0.5) WITHIN GROUP (ORDER BY #)@)",
+            "(percentile_disc(ARRAY[0.9, 0.3]) WITHIN GROUP (ORDER BY # DESC)@)[2]",
+            "(mode() WITHIN GROUP (ORDER BY #)@)",
+            "(array_agg(# ORDER BY # NULLS FIRST)@)[2]",
+            "cardinality(array_agg(DISTINCT # ORDER BY #)@)",
+            "(regr_count(#, nullif(#, 1) ORDER BY #)@)",
+        ],
+        Kind::Numeric => &[
+            "(array_agg(# ORDER BY # DESC)@)[1]",
+            "round((percentile_cont(0.25) WITHIN GROUP (ORDER BY #)@)::numeric, 4)",
+            "(mode() WITHIN GROUP (ORDER BY # DESC)@)",
+            "round((covar_pop(#, abs(#) ORDER BY #)@ + 1e-7)::numeric, 4)",
+        ],
+        Kind::Text => &[
+            "string_agg(#, ',' ORDER BY #)@",
+            "string_agg(DISTINCT #, ',' ORDER BY #)@",
+            "array_to_string((array_agg(# ORDER BY #)@)[:2], ',', '-')",
+            "(percentile_disc(1) WITHIN GROUP (ORDER BY #)@)",
+        ],
+    }
+}
+
 impl Generator {
     pub(super) fn grouped_query(&mut self, kinds: &[Kind], outer: &[Column], depth: usize) -> Query {
         let groups = self.grouped(kinds, outer, depth);
@@ -55,11 +81,9 @@ impl Generator {
     /// `scope` must hold no outer column, or the call could belong to the outer query.
     pub(super) fn aggregate(&mut self, kind: Kind, scope: &[Column], depth: usize) -> String {
         let (template, argument) = self.aggregate_template(kind);
-        let template = match (self.tape.weighted(&[8, 2, 1]), kind) {
-            (1, _) => template.replace('#', "DISTINCT #"),
-            (2, Kind::Int) => "(percentile_disc(0.5) WITHIN GROUP (ORDER BY #)@)".into(),
-            (2, Kind::Numeric) => "(array_agg(# ORDER BY # DESC)@)[1]".into(),
-            (2, Kind::Text) => "string_agg(#, ',' ORDER BY #)@".into(),
+        let template = match self.tape.weighted(&[8, 2, 3]) {
+            1 => template.replace('#', "DISTINCT #"),
+            2 => self.tape.pick(ordered_templates(kind)).into(),
             _ => template.into(),
         };
         let argument = if template.contains("ORDER BY") {
@@ -86,6 +110,7 @@ impl Generator {
                 ("(sum(#)@)::bigint", Int),
                 ("count(#)@", Text),
                 ("(bool_or(# > 1)@)::int", Int),
+                ("bit_xor(#)@", Int),
             ][..],
             Numeric => &[
                 ("sum(#)@", Numeric),

@@ -60,10 +60,14 @@ impl Generator {
     }
 
     fn scalar_subquery(&mut self, kind: Kind, outer: &[Column], depth: usize) -> String {
-        let choice = self.tape.weighted(&[4, 2, 1]);
+        let choice = self.tape.weighted(&[8, 4, 2, usize::from(!outer.is_empty()) * 2]);
+        if choice == 3 {
+            return self.as_of(kind, outer, depth);
+        }
         if choice == 0 {
             let input = self.filtered(outer, depth);
-            let aggregate = self.aggregate(kind, &input.columns, 0);
+            let nested = depth.min(usize::from(self.tape.one_in(4)));
+            let aggregate = self.aggregate(kind, &input.columns, nested);
             return format!("(SELECT {aggregate} FROM {})", input.sql);
         }
         let (input, alias) = (self.query(&[kind], outer, depth).sql, self.alias("q"));
@@ -74,6 +78,19 @@ impl Generator {
             (_, Kind::Numeric) => format!("(ARRAY({sorted}))[2]"),
             (_, Kind::Text) => format!("array_to_string(ARRAY({sorted}), ',', '-')"),
         }
+    }
+
+    /// The value of the row that is nearest to an outer one, or now and then of the furthest.
+    fn as_of(&mut self, kind: Kind, outer: &[Column], depth: usize) -> String {
+        let input = self.source(&[], depth);
+        let (value, time) = (self.column(kind, &input.columns), self.column(Kind::Int, &input.columns));
+        let (operator, direction) = self.tape.pick(&[("<=", " DESC"), (">", ""), ("<", " DESC"), (">=", " DESC")]);
+        let key = if self.tape.one_in(3) { "true".into() } else { self.equality(&input.columns, outer) };
+        let (bound, offset) = (self.column(Kind::Int, outer), self.tape.weighted(&[3, 1]));
+        format!(
+            "(SELECT {value} FROM {} WHERE {key} AND {time} {operator} {bound} ORDER BY {time}{direction}, 1 LIMIT 1 OFFSET {offset})",
+            input.sql
+        )
     }
 
     pub(super) fn predicate(&mut self, scope: &[Column], depth: usize) -> String {
@@ -126,14 +143,24 @@ impl Generator {
 
     /// A condition between the two sides, most often an equality.
     pub(super) fn link(&mut self, left: &[Column], right: &[Column]) -> String {
-        match self.tape.weighted(&[10, 2, 1, 1]) {
+        match self.tape.weighted(&[10, 2, 1, 2, 2]) {
             0 => self.equality(left, right),
             1 => {
                 let operator = self.tape.pick(&["<", ">=", "<>", "IS NOT DISTINCT FROM"]);
                 format!("{} {operator} {}", self.column(Kind::Int, left), self.column(Kind::Int, right))
             }
             2 => format!("({} OR {})", self.equality(left, right), self.equality(left, right)),
-            _ => format!("{} AND {}", self.equality(left, right), self.link(left, right)),
+            3 => format!("{} AND {}", self.equality(left, right), self.link(left, right)),
+            _ => {
+                let [one, two] = if self.tape.one_in(2) { [left, right] } else { [right, left] };
+                let [value, a, b] = [one, two, two].map(|side| self.column(Kind::Int, side));
+                match self.tape.below(4) {
+                    0 => format!("{value} IN ({a}, {b} - 1)"),
+                    1 => format!("{value} = coalesce({a}, {b})"),
+                    2 => format!("{value} BETWEEN {a} AND {b}"),
+                    _ => format!("{value} = ANY (ARRAY[{a}] || ARRAY[{b}])"),
+                }
+            }
         }
     }
 

@@ -25,7 +25,7 @@ impl Generator {
         source
     }
 
-    fn source(&mut self, outer: &[Column], depth: usize) -> Source {
+    pub(super) fn source(&mut self, outer: &[Column], depth: usize) -> Source {
         let source = self.part("source", |g| {
             let (room, named) = (g.room(depth), g.named.len().min(1));
             match g.tape.weighted(&[16, 16 * named, 1, 20 * room, 20 * room, 3 * room, 4 * room]) {

@@ -43,9 +43,14 @@ impl Tables {
                 let columns = pick(rng, &["a", "b", "a, b", "s, n DESC"]);
                 sql += &format!("CREATE INDEX ON t{table} ({columns});\n");
             }
+            // A key is taken to be hot unless the statistics of a large table say otherwise.
+            if rng.u32(..4) == 0 {
+                sql += &format!("INSERT INTO t{table} SELECT g, g, g, g, g FROM generate_series(1, 1000) g;\n");
+                sql += &format!("ANALYZE t{table};\nDELETE FROM t{table};\n");
+            }
             let rows = rng.usize(3..=8);
             sql += &format!("{};\n", self.insert(rng, table, rows));
-            if rng.bool() {
+            if rng.u32(..3) == 0 {
                 sql += &format!("ANALYZE t{table};\n");
             }
         }

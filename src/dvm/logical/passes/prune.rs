@@ -16,6 +16,10 @@ pub fn prune(tree: &mut OpTree, root: NodeId, keys: &Keys) {
         needed.extend(node.op.reads());
         match (&node.op, &node.inputs[..]) {
             (Op::Opaque { .. }, scans) => needed.extend(scans.iter().flat_map(|scan| tree[*scan].columns.clone())),
+            (Op::Aggregate(aggregate), [input]) if aggregate.may_reread() => {
+                let buckets = aggregate.keys.iter().filter_map(|key| tree.bucket(*input, key));
+                needed.extend(buckets.map(|bucket| bucket.column.clone()));
+            }
             (Op::Lateral { .. }, [left, right]) => {
                 needed.extend(tree[*right].free.iter().cloned());
                 // Identical outer rows are evaluated again together, so keep them distinct.

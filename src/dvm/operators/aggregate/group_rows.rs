@@ -1,6 +1,8 @@
 //! Finds the input rows of some groups.
 
+use crate::dvm::access::Paths;
 use crate::dvm::delta::Delta;
+use crate::dvm::expr::{Access, Expr};
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::operators::{Context, Work};
 use crate::dvm::sql::{Binary, Builtin, Input, Name, Scalar, Select, Source, Unary};
@@ -12,6 +14,8 @@ pub struct GroupRows {
     keys: Vec<Column>,
     /// The keys of the groups that are wanted.
     wanted: Vec<Column>,
+    /// For each key that is a time bucket: the time, and the range of it that holds the wanted group.
+    ranges: Vec<Option<(Column, Expr)>>,
 }
 
 fn is_null(key: &Column) -> Scalar {
@@ -20,8 +24,21 @@ fn is_null(key: &Column) -> Scalar {
 
 impl GroupRows {
     pub fn new(context: &Context, id: NodeId, keys: &[Column]) -> Self {
-        let wanted = keys.iter().enumerate().map(|(n, key)| context.tree.scratch_column(n, &key.ty)).collect();
-        Self { input: context.inputs(id).remove(0), keys: keys.to_vec(), wanted }
+        let (tree, input) = (&context.tree, context.inputs(id).remove(0));
+        let wanted: Vec<_> = keys.iter().enumerate().map(|(n, key)| tree.scratch_column(n, &key.ty)).collect();
+        let range = |(key, wanted): (&Column, &Column)| {
+            let bucket = tree.bucket(input.id, key)?;
+            Some((bucket.column.clone(), bucket.around(&wanted.into(), &tree.types.boolean)))
+        };
+        Self { ranges: keys.iter().zip(&wanted).map(range).collect(), input, keys: keys.to_vec(), wanted }
+    }
+
+    pub fn lookup(&self) -> (NodeId, Paths) {
+        let by_key = self.keys.iter().map(|key| (key.clone(), Access::Equal));
+        let by_time = self.ranges.iter().flatten().map(|(time, _)| (time.clone(), Access::Range));
+        let whole =
+            self.input.columns.iter().filter(|_| self.keys.is_empty()).map(|column| (column.clone(), Access::Whole));
+        (self.input.id, by_key.chain(by_time).chain(whole).collect())
     }
 
     /// The rows of each group whose keys one of the deltas holds.
@@ -44,10 +61,13 @@ impl GroupRows {
             let keys = self.keys.iter().zip(&self.wanted).zip(&pattern);
             let matches =
                 keys.map(|((key, wanted), null)| if *null { is_null(key) } else { Scalar::from(key).same(wanted) });
+            let ranges = self.ranges.iter().zip(&pattern).filter_map(|(range, null)| {
+                range.as_ref().map(|(time, is_near)| if *null { is_null(time) } else { is_near.into() })
+            });
             let [found, expected] =
                 [Scalar::builtin(Builtin::Array, &nulls), Scalar::builtin(Builtin::Array, pattern.clone())];
             let joined = Select::of(&self.input).join(&groups).filter([found.binary(Binary::Equal, expected)]);
-            joined.filter(matches).select(&self.input.columns).into()
+            joined.filter(matches).filter(ranges).select(&self.input.columns).into()
         };
         patterns.into_iter().map(rows).collect()
     }

@@ -2,14 +2,14 @@
 //! change costs its whole group.
 
 use super::group_rows::GroupRows;
+use crate::dvm::access::Paths;
 use crate::dvm::delta::Delta;
-use crate::dvm::logical::aggregate::Aggregate;
+use crate::dvm::logical::aggregate::{Aggregate, AggregateCall, Rule};
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::operators::stored::StoredRows;
-use crate::dvm::operators::{Context, Description, Filled, Operator, Work};
+use crate::dvm::operators::{Cliff, Context, Description, Filled, Operator, Work};
 use crate::dvm::sql::{Select, grouped};
 use crate::dvm::state::Layout;
-use crate::dvm::types::Column;
 use std::rc::Rc;
 
 /// Keeps each group's row, and reads the group again when it changes.
@@ -32,7 +32,7 @@ impl Operator for Reread {
     }
 
     fn step(&self, changes: &[Option<Delta>], work: &mut Work) -> Option<Delta> {
-        let change = changes[0].as_ref()?;
+        let change = &work.narrowed(changes[0].as_ref()?, &self.aggregate.reads())?;
         let old = self.rows.with_hashes([self.rows.hashes_of(Select::of(change), &self.aggregate.keys)], work);
         let rows = self.groups.of(&Vec::from_iter([change].into_iter().chain(&old)), work);
         let new = rows.into_iter().map(|rows| grouped(&self.aggregate, rows));
@@ -40,7 +40,24 @@ impl Operator for Reread {
     }
 
     fn describe(&self) -> Description {
-        Description::new("Aggregate", "reread_changed_groups").because("a function or key has no accumulator")
+        let (description, Aggregate { keys, calls, .. }) =
+            (Description::new("Aggregate", "reread_changed_groups"), &self.aggregate);
+        let name = |call: &AggregateCall| {
+            if let Rule::Reread { name, .. } = &call.rule { Some(format!("{name}()")) } else { None }
+        };
+        let key = keys.iter().find(|key| !key.ty.sortable || !key.ty.storable);
+        let (cause, remedy) = match (key, calls.iter().find_map(name)) {
+            (Some(key), _) => {
+                (format!("a key of type {}", key.ty.sql), "Group by a value that can be sorted and stored.")
+            }
+            (_, Some(name)) => {
+                (name, "Keep the groups small, or have the call take only some rows, with FILTER or DISTINCT.")
+            }
+            _ => return description.because("it reads only the distinct or the leading rows"),
+        };
+        let rows = if keys.is_empty() { "all rows" } else { "the whole group of each changed row" };
+        let cliff = Cliff { effect: format!("read {rows}, for {cause}"), remedy: Some(remedy) };
+        Description { cliff: Some(cliff), ..description.because("a function or key has no accumulator") }
     }
 
     fn layout(&self) -> Option<&Rc<Layout>> {
@@ -51,7 +68,7 @@ impl Operator for Reread {
         self.rows.fill(grouped(&self.aggregate, (&self.groups.input).into()), work)
     }
 
-    fn lookups(&self) -> Vec<(NodeId, Vec<Column>)> {
-        vec![(self.groups.input.id, self.aggregate.keys.clone())]
+    fn lookups(&self) -> Vec<(NodeId, Paths)> {
+        vec![self.groups.lookup()]
     }
 }

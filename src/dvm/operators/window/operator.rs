@@ -9,7 +9,7 @@ use crate::batch::{Row, Value, pick};
 use crate::dvm::delta::Delta;
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::logical::window::{Strategy, Window, WindowCall};
-use crate::dvm::operators::{Context, Description, Filled, Operator, Work};
+use crate::dvm::operators::{Cliff, Context, Description, Filled, Operator, Work};
 use crate::dvm::sql::{Input, Select};
 use crate::dvm::state::{
     Churn, Extra, IndexColumn, Layout, Locator, MAX_HASHED_COLUMNS, OrderedIndex, StoredRow, address_of,
@@ -189,7 +189,18 @@ impl Operator for OrderedWindow {
             None => Description::new("Window", if self.window.cap.is_some() { "top_n" } else { "ordered_state" }),
         };
         let functions = self.window.calls.iter().filter_map(|call| Some((call.name.clone()?, self.strategy_of(call))));
-        Description { functions: functions.collect(), ..description }
+        let cliff = (!self.window.is_incremental()).then(|| {
+            let cause = self.window.calls.iter().filter(|call| call.strategy() == Strategy::Recompute);
+            let cause = cause
+                .filter_map(|call| call.name.as_ref())
+                .next()
+                .map_or("a window".into(), |name| format!("{name}()"));
+            let rows =
+                if self.window.partition.is_empty() { "all rows" } else { "the whole partition of each changed row" };
+            let remedy = "Keep the partitions small, or use a function and a frame that have an incremental rule.";
+            Cliff { effect: format!("read {rows}, for {cause}"), remedy: Some(remedy) }
+        });
+        Description { functions: functions.collect(), cliff, ..description }
     }
 
     fn layout(&self) -> Option<&Rc<Layout>> {

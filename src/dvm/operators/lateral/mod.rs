@@ -5,29 +5,24 @@
 //! column is true for an outer row's first result and NULL for padding, so the outer rows can be
 //! read back. Rows are affected by hash; one affected needlessly gives no difference.
 
-use super::semi_join::JoinCondition;
+mod as_of;
+mod dependency;
+
 use super::stored::StoredRows;
-use super::{Context, Description, Filled, Operator, Work};
+use super::{Cliff, Context, Description, Filled, Operator, Work};
+use crate::dvm::access::{self, Paths};
 use crate::dvm::delta::Delta;
-use crate::dvm::expr::Expr;
-use crate::dvm::logical::tree::{NodeId, Op, Padding};
+use crate::dvm::expr::Access;
+use crate::dvm::logical::tree::{Collect, NodeId, Op};
 use crate::dvm::sql::{Binary, Builtin, Input, JoinedBy, Name, Scalar, Select, Source, Unary, WEIGHT};
-use crate::dvm::state::Layout;
+use crate::dvm::state::{Extra, Layout};
 use crate::dvm::types::Column;
+use dependency::{Dependency, OuterValues};
 use std::rc::Rc;
 
 /// The image of the values that the subquery reads of an outer row, there and beside its results.
 const ARGUMENTS: Name = Name::Helper("arguments");
 const EVALUATED: Name = Name::Helper("evaluated");
-
-/// An uncorrelated part of the subquery.
-struct Dependency {
-    id: NodeId,
-    /// What one of its rows must satisfy, together with an outer row, to matter to that outer row.
-    on: Vec<Expr>,
-    /// The outer columns that those predicates equate with its own.
-    equated: Vec<Column>,
-}
 
 /// Evaluates a subquery again for the outer rows that a change can affect.
 pub struct Reevaluate {
@@ -39,29 +34,47 @@ pub struct Reevaluate {
     arguments: Vec<Column>,
     dependencies: Vec<Dependency>,
     is_first: Column,
+    outer_values: OuterValues,
     rows: StoredRows,
+    cliff: Option<Cliff>,
 }
 
-/// The parts of the subquery that have a delta, each with the predicates above it.
-fn uncorrelated_parts(context: &Context, subquery: NodeId) -> Vec<(NodeId, Vec<Expr>)> {
-    let (mut found, mut waiting) = (Vec::new(), vec![(subquery, Vec::<Expr>::new())]);
-    while let Some((id, above)) = waiting.pop() {
-        if context.has_delta(id) {
-            found.push((id, above));
-            continue;
+fn cliff(
+    context: &Context,
+    [outer, subquery]: [&Input; 2],
+    dependencies: &[Dependency],
+    values: &OuterValues,
+) -> Option<Cliff> {
+    let tree = &context.tree;
+    let has_path = |is_wanted: &dyn Fn(&Paths) -> bool| {
+        let changing = dependencies
+            .iter()
+            .filter(|dependency| tree.can_change(dependency.part.id) && !dependency.part.is_single_row);
+        changing
+            .filter(|dependency| !dependency.is_as_of())
+            .any(|dependency| dependency.paths(&values.columns).any(|paths| is_wanted(&paths)))
+    };
+    let (effect, remedy) = match &tree[subquery.id].op {
+        Op::Collect(Collect::Array(..), _) if outer.is_single_row => {
+            ("read all rows of an ARRAY subquery when one of them changes", "Keep such an array short.")
         }
-        let node = &context.tree[id];
-        for (position, input) in node.inputs.iter().enumerate() {
-            let predicates = match (&node.op, position) {
-                (Op::Filter(on) | Op::Join(on), _) => [&above[..], on].concat(),
-                (Op::Semi(_, on) | Op::Outer(Padding::Left, on), 1) => on.clone(),
-                (Op::Map(_) | Op::Semi(..) | Op::Outer(Padding::Left, _) | Op::Lateral { .. }, 0) => above.clone(),
-                _ => Vec::new(),
-            };
-            waiting.push((*input, predicates));
+        _ if outer.is_single_row => return None,
+        _ if has_path(&|paths| paths.iter().all(|(_, access)| *access == Access::Computed)) => (
+            "evaluate a subquery again for every outer row",
+            "Correlate the subquery by an equality, or write it as a join.",
+        ),
+        _ if has_path(&|paths| {
+            !access::has_equality(paths) && paths.iter().any(|(_, access)| *access == Access::Range)
+        }) =>
+        {
+            (
+                "evaluate a subquery again for all outer rows in a range",
+                "Correlate the subquery by an equality too, or use a window function.",
+            )
         }
-    }
-    found
+        _ => return None,
+    };
+    Some(Cliff { effect: effect.into(), remedy: Some(remedy) })
 }
 
 impl Reevaluate {
@@ -70,24 +83,19 @@ impl Reevaluate {
         let Ok([outer, subquery]) = <[Input; 2]>::try_from(context.inputs(id)) else {
             unreachable!("it has two inputs")
         };
-        let dependency = |(id, mut on): (NodeId, Vec<Expr>)| {
-            let columns = &context.tree[id].columns;
-            on.retain(|predicate| predicate.columns.is_subset(&(&outer.columns | columns)));
-            // Beside other conditions, equalities would no longer drive an index lookup.
-            if !JoinCondition::new(&outer.columns, columns, &on).equalities.is_empty() {
-                on.retain(|predicate| {
-                    JoinCondition::new(&outer.columns, columns, std::slice::from_ref(predicate)).rest.is_empty()
-                });
-            }
-            Dependency { id, equated: context.compared(outer.id, columns, &on, false), on }
-        };
         let is_first = context.tree.scratch_column(1, &context.tree.types.boolean);
-        let columns = outer.columns.iter().chain(&subquery.columns).chain([&is_first]).cloned().collect();
+        let mut outer_values = OuterValues { columns: outer.columns.clone(), computed: Vec::new(), scratch: 2 };
+        let dependencies = Dependency::all(context, subquery.id, &mut outer_values);
+        let computed = outer_values.computed.iter().map(|(column, _)| column);
+        let columns =
+            outer.columns.iter().chain(&subquery.columns).chain(computed).chain([&is_first]).cloned().collect();
         let present = Some(is_first.clone()).filter(|_| !pad && !subquery.is_single_row);
         Self {
             id,
             rows: StoredRows::new(context, id, Layout { present, ..context.new_layout(columns, outer.columns.len()) }),
-            dependencies: uncorrelated_parts(context, subquery.id).into_iter().map(dependency).collect(),
+            cliff: cliff(context, [&outer, &subquery], &dependencies, &outer_values),
+            dependencies,
+            outer_values,
             arguments: Vec::from_iter(&context.tree[subquery.id].free & &outer.columns),
             outer_columns: outer.columns.iter().cloned().collect(),
             outer,
@@ -114,20 +122,24 @@ impl Reevaluate {
             .with(&outer)
             .with(&evaluated)
             .join_by(JoinedBy::Left(vec![ARGUMENTS.value().binary(Binary::Equal, EVALUATED)]), &evaluated)
-            .select(&self.rows.layout.columns)
+            .select(self.outer_columns.iter().chain(made()))
+            .compute_each(self.outer_values.computed.iter().map(|(column, expr)| (column, expr)))
     }
 }
 
 impl Operator for Reevaluate {
     fn reads(&self) -> Vec<NodeId> {
-        [self.outer.id].into_iter().chain(self.dependencies.iter().map(|dependency| dependency.id)).collect()
+        [self.outer.id].into_iter().chain(self.dependencies.iter().map(|dependency| dependency.part.id)).collect()
     }
 
     fn step(&self, changes: &[Option<Delta>], work: &mut Work) -> Option<Delta> {
         let (change, outer) = (changes[0].as_ref(), &self.outer_columns);
-        let affected = self.dependencies.iter().zip(&changes[1..]).filter_map(|(dependency, delta)| {
-            Some(self.rows.hashes_where(Scalar::Exists(Select::of(delta.as_ref()?).filter(&dependency.on).into())))
-        });
+        let (columns, mut affected) = (&self.outer_values.columns, Vec::new());
+        let stored = Select::of(&self.rows.layout).select(columns).select([Extra::Hash]);
+        for (dependency, delta) in self.dependencies.iter().zip(&changes[1..]) {
+            let rows = delta.iter().flat_map(|delta| dependency.affected(delta, &stored, columns, work));
+            affected.extend(rows.map(|rows| self.rows.hashes_in(rows)));
+        }
         let changed = change.map(|change| self.rows.hashes_of(Select::of(change), outer));
         let old = self.rows.with_hashes(changed.into_iter().chain(affected), work);
 
@@ -140,7 +152,7 @@ impl Operator for Reevaluate {
     }
 
     fn describe(&self) -> Description {
-        Description::new("Lateral", "reevaluate_affected_rows")
+        Description { cliff: self.cliff.clone(), ..Description::new("Lateral", "reevaluate_affected_rows") }
     }
 
     fn layout(&self) -> Option<&Rc<Layout>> {
@@ -151,7 +163,9 @@ impl Operator for Reevaluate {
         self.rows.fill(self.evaluate(Select::of(&self.outer)), work)
     }
 
-    fn lookups(&self) -> Vec<(NodeId, Vec<Column>)> {
-        self.dependencies.iter().map(|dependency| (self.id, dependency.equated.clone())).collect()
+    fn lookups(&self) -> Vec<(NodeId, Paths)> {
+        let paths = self.dependencies.iter().flat_map(|dependency| dependency.paths(&self.outer_values.columns));
+        let plain = paths.filter(|paths| paths.iter().any(|(_, access)| *access < Access::Computed));
+        plain.map(|paths| (self.id, paths)).chain(self.dependencies.iter().flat_map(Dependency::lookups)).collect()
     }
 }

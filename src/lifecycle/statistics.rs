@@ -1,0 +1,62 @@
+//! The statistics by which a plan's states are chosen.
+//!
+//! Each figure is read from the server once, and then kept with the stream table. An ANALYZE therefore
+//! never changes what is stored.
+
+use crate::catalog::{self, Build, Spreads};
+use crate::dvm::logical::passes::statistics::Spread;
+use crate::dvm::logical::tree::Table;
+use crate::pg::lock::Lock;
+use crate::pg::{Relation, spi};
+use std::cell::RefCell;
+
+/// A table of fewer rows says little of what it will hold.
+const TELLING_ROWS: u64 = 1000;
+
+/// Those of one stream table.
+pub struct FrozenStatistics(RefCell<Spreads>);
+
+impl FrozenStatistics {
+    pub fn of(id: i64) -> Self {
+        Self(Build::find(id).map(|built| built.spreads).unwrap_or_default().into())
+    }
+
+    pub fn spread(&self, table: &Table, name: &str) -> Spread {
+        let attributes = Relation::open(table.oid, Lock::AccessShare).attributes();
+        let number = attributes.iter().find(|attribute| attribute.name == name).expect("the query reads it").number;
+        let unknown = || Spread::unknown(table.indexed.iter().any(|indexed| indexed == name));
+        let mut spreads = self.0.borrow_mut();
+        *spreads
+            .entry(table.oid)
+            .or_default()
+            .entry(number)
+            .or_insert_with(|| read(table, number).unwrap_or_else(unknown))
+    }
+
+    pub fn into_spreads(self) -> Spreads {
+        self.0.into_inner()
+    }
+}
+
+fn read(table: &Table, attribute: i16) -> Option<Spread> {
+    let sql = format!(
+        "SELECT reltuples::int8,
+                greatest(stadistinct, -stadistinct * reltuples, 1)::int8,
+                (reltuples * CASE stakind1 WHEN 1 THEN stanumbers1[1] ELSE 0 END)::int8
+         FROM pg_statistic JOIN pg_class c ON c.oid = starelid
+         WHERE starelid = {} AND staattnum = {attribute} AND reltuples >= {TELLING_ROWS}
+         ORDER BY stainherit = {}",
+        table.oid, table.only
+    );
+    let row = catalog::maintain(|| spi::select(&sql)).into_iter().next()?;
+    let [rows, distinct, commonest] = [0, 1, 2].map(|position| row[position].word().unwrap_or(0) as u64);
+    Some(Spread { rows, distinct, commonest: commonest.max(rows / distinct) })
+}
+
+/// Whether two plans were given different figures for some attribute.
+pub fn conflict(a: &Spreads, b: &Spreads) -> bool {
+    let differs = |table, attribute, spread| {
+        b.get(table).and_then(|of_table| of_table.get(attribute)).is_some_and(|other| other != spread)
+    };
+    a.iter().any(|(table, spreads)| spreads.iter().any(|(attribute, spread)| differs(table, attribute, spread)))
+}
