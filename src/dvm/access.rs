@@ -40,6 +40,10 @@ pub fn has_equality(paths: &Paths) -> bool {
     paths.iter().any(|(_, access)| *access == Access::Equal)
 }
 
+pub fn has_index_path(paths: &Paths) -> bool {
+    paths.iter().any(|(_, access)| *access < Access::Computed)
+}
+
 /// One of the ways in which a condition can hold.
 #[derive(Clone)]
 pub struct Case {

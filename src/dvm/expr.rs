@@ -95,6 +95,15 @@ impl Bucket {
     }
 }
 
+/// What an expression is made of, where its parts can be evaluated by themselves.
+#[derive(Debug)]
+pub enum Shape {
+    /// Each test of a CASE with its result, and the last result.
+    Choice(Vec<(Expr, Expr)>, Expr),
+    /// Of integers or numerics.
+    Product([Expr; 2]),
+}
+
 /// An expression over columns.
 #[derive(Clone, Debug)]
 pub struct Expr {
@@ -112,6 +121,8 @@ pub struct Expr {
     /// If there are any: it is true exactly when all the conjuncts of one of them are.
     pub disjuncts: Vec<Vec<Expr>>,
     pub paths: Vec<IndexPath>,
+    /// Only of an aggregate's argument.
+    pub shape: Option<Rc<Shape>>,
 }
 
 impl Expr {
@@ -128,6 +139,7 @@ impl Expr {
             bucket: None,
             disjuncts: Vec::new(),
             paths: Vec::new(),
+            shape: None,
         }
     }
 

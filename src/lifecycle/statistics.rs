@@ -50,7 +50,7 @@ fn read(table: &Table, attribute: i16) -> Option<Spread> {
     );
     let row = catalog::maintain(|| spi::select(&sql)).into_iter().next()?;
     let [rows, distinct, commonest] = [0, 1, 2].map(|position| row[position].word().unwrap_or(0) as u64);
-    Some(Spread { rows, distinct, commonest: commonest.max(rows / distinct) })
+    Some(Spread { rows, distinct, commonest: commonest.max(rows / distinct), is_guess: false })
 }
 
 /// Whether two plans were given different figures for some attribute.

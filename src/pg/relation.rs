@@ -46,6 +46,8 @@ pub struct Index {
     /// It is the primary key, or the replica identity.
     pub is_identity: bool,
     pub is_unique: bool,
+    /// Its constraint cannot be deferred.
+    pub is_immediate: bool,
     /// It is unique or an exclusion constraint.
     pub constrains: bool,
     /// It is valid and covers every row.
@@ -107,6 +109,12 @@ impl Relation {
         unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.raw, pg_sys::ForkNumber::MAIN_FORKNUM) }
     }
 
+    /// It may say `true` of a table whose children are gone.
+    pub fn may_have_children(&self) -> bool {
+        // SAFETY: the relation is open.
+        unsafe { (*(*self.raw).rd_rel).relhassubclass }
+    }
+
     /// The planner's estimate.
     pub fn rows(&self) -> f64 {
         let (mut pages, mut rows, mut visible) = (0, 0.0, 0.0);
@@ -149,6 +157,7 @@ impl Relation {
                     is_btree: with_class(oid.to_u32(), |class| class.relam) == Some(pg_sys::BTREE_AM_OID),
                     is_identity: form.indisprimary || form.indisreplident,
                     is_unique: form.indisunique,
+                    is_immediate: form.indimmediate,
                     constrains: form.indisunique || form.indisexclusion,
                     is_complete: form.indisvalid && !is_partial,
                 };

@@ -20,7 +20,7 @@ fn library() -> Database {
          INSERT INTO tariff SELECT b, '2024-01-01'::timestamptz + d * interval '7 days', d FROM generate_series(0, 3) b, generate_series(0, 120) d;
          INSERT INTO band SELECT g, g * 40, g * 40 + 40 FROM generate_series(0, 500) g;
          CREATE INDEX ON member (mentor); CREATE INDEX ON member (age); CREATE INDEX ON member USING gin (friends);
-         CREATE INDEX ON loan (branch); CREATE INDEX ON loan (member); CREATE INDEX ON loan (clerk); CREATE INDEX ON loan (at);
+         CREATE INDEX ON loan (branch, fee); CREATE INDEX ON loan (member); CREATE INDEX ON loan (clerk); CREATE INDEX ON loan (at);
          CREATE INDEX ON band (low, high);
          ANALYZE; SET max_parallel_workers_per_gather = 0",
     );
@@ -67,6 +67,9 @@ fn a_hot_key_is_not_read_again() {
         "SELECT b.id, town, count(l.id), max(at) FROM branch b LEFT JOIN loan l ON l.branch = b.id GROUP BY b.id",
         "SELECT town, genre, sum(age) FROM branch b LEFT JOIN loan l ON l.branch = b.id LEFT JOIN member m ON m.id = l.member GROUP BY 1, 2",
         "SELECT town, count(DISTINCT genre) FROM branch b JOIN loan l ON l.branch = b.id GROUP BY town",
+        "SELECT sum(fee * length(town)), count(clerk) FILTER (WHERE town > 'town 1') FROM branch b FULL JOIN loan l ON l.branch = b.id",
+        "SELECT town, count(DISTINCT clerk), percentile_disc(0.5) WITHIN GROUP (ORDER BY fee) FROM branch b JOIN loan l ON l.branch = b.id GROUP BY b.id",
+        "SELECT id FROM loan l WHERE fee = (SELECT max(fee) FROM loan WHERE branch = l.branch)",
         "SELECT town, (SELECT sum(fee) FROM loan WHERE branch = b.id) FROM branch b",
         "SELECT town, l.id FROM branch b, LATERAL (SELECT id FROM loan WHERE branch = b.id ORDER BY fee DESC, id LIMIT 3) l",
     ] {
@@ -138,8 +141,10 @@ fn creation_and_explain_name_each_cliff() {
             "whole partition of each changed row, for ntile()",
         ),
         ("SELECT l.id FROM loan l JOIN member m ON m.name = l.genre", r#"CREATE INDEX ON public.member ("name");"#),
-        ("SELECT l.id FROM loan l JOIN member m ON m.id = l.fee + 1", "what the query makes of fee"),
+        ("SELECT l.id FROM loan l JOIN member m ON m.id = l.fee + 1", r#"what the query makes of "fee""#),
         ("SELECT id, (SELECT count(*) FROM loan WHERE genre LIKE b.town) FROM branch b", "for every outer row"),
+        ("SELECT town, stddev(fee) FROM branch b JOIN loan l ON l.branch = b.id GROUP BY 1", "behind a hot key"),
+        ("SELECT id FROM loan WHERE (member, clerk) NOT IN (SELECT id, age FROM member)", "as NOT EXISTS"),
     ] {
         let stream = Stream::new("st", query);
         db.create(stream);
@@ -150,6 +155,32 @@ fn creation_and_explain_name_each_cliff() {
     }
     db.create(Stream::new("tiny", "SELECT a.id FROM branch a JOIN branch b USING (town)"));
     assert_eq!(db.notices(), [""; 0]);
+}
+
+#[test]
+fn a_factor_that_is_infinite_is_not_taken_out_of_a_sum() {
+    let (db, stream) =
+        (Database::create(), Stream::new("st", "SELECT sum(x * rate) FROM amount JOIN rate USING (unit)"));
+    db.run("CREATE TABLE amount (unit int, x int); CREATE TABLE rate (unit int, rate numeric)");
+    db.run("INSERT INTO amount VALUES (1, 2), (1, -1); INSERT INTO rate VALUES (1, 1)");
+    db.create(stream);
+    db.run("UPDATE rate SET rate = 'Infinity'");
+    db.assert_recomputes(stream);
+}
+
+#[test]
+fn a_key_that_can_repeat_is_not_grouped_by_alone() {
+    let query = "SELECT t.id, t.name, count(DISTINCT x), mode() WITHIN GROUP (ORDER BY x), avg(x), count(*) AS n FROM t JOIN u USING (id) GROUP BY 1, 2";
+    for repeat in
+        ["ALTER TABLE t DROP CONSTRAINT t_pkey; INSERT INTO t", "CREATE TABLE child () INHERITS (t); INSERT INTO child"]
+    {
+        let (db, stream) = (Database::create(), Stream::new("st", query));
+        db.run("CREATE TABLE t (id int PRIMARY KEY, name text); CREATE TABLE u (id int, x int)");
+        db.run("INSERT INTO t VALUES (1, 'a'); INSERT INTO u VALUES (1, 1), (1, 2)");
+        db.create(stream);
+        db.run(&format!("{repeat} VALUES (1, 'b')"));
+        db.assert_refreshes(stream);
+    }
 }
 
 #[test]

@@ -49,6 +49,18 @@ pub enum Function {
     Only,
 }
 
+impl Function {
+    /// Whether its values over the parts of a group give its value over the whole.
+    pub fn has_partials(self) -> bool {
+        use Function::*;
+        matches!(self, Count | Sum | Avg | Min | Max | Intervals { .. } | Bits(_))
+    }
+
+    pub fn ignores_copies(self) -> bool {
+        matches!(self, Self::Min | Self::Max | Self::Bits(BitOperation::And | BitOperation::Or))
+    }
+}
+
 /// What one accumulator keeps of its argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {

@@ -10,32 +10,30 @@ impl OpTree {
         if keys.is_empty() {
             keys.push(self.compute(&mut input, self.truth()));
         }
-        self.aggregate(input, keys, Vec::new()).0
+        self.aggregate(input, keys, Vec::new())
     }
 
-    /// Returns the node and the columns that hold `keys` in it.
-    pub fn aggregate(&mut self, input: NodeId, keys: Vec<Column>, calls: Vec<AggregateCall>) -> (NodeId, Vec<Column>) {
+    pub fn aggregate(&mut self, input: NodeId, keys: Vec<Column>, calls: Vec<AggregateCall>) -> NodeId {
         let mut unique = Vec::new();
         keys.iter().for_each(|key| unique.extend((!unique.contains(key)).then(|| key.clone())));
-        let folds: Option<Vec<_>> = calls.iter().map(|call| call.fold().cloned()).collect();
-        match folds.filter(|folds| folds.iter().any(|fold| fold.distinct) && self[input].free.is_empty()) {
-            Some(folds) => {
-                self.split_distinct(input, &keys, calls.into_iter().map(|call| call.column).zip(folds).collect())
-            }
-            None => (self.add(Op::Aggregate(Aggregate { keys: unique, calls, spelled_by: None }), [input]), keys),
-        }
+        self.add(Op::Aggregate(Aggregate { keys: unique, calls, spelled_by: None }), [input])
     }
 
-    /// Like `aggregate`, but the keys stay the same columns.
+    /// Like `aggregate`, but if all calls have accumulators, none is left with DISTINCT.
     pub fn regroup(&mut self, input: NodeId, keys: &[Column], calls: Vec<AggregateCall>) -> NodeId {
-        let values: Vec<_> = calls.iter().map(|call| call.column.clone()).collect();
-        let (rows, held) = self.aggregate(input, keys.to_vec(), calls);
-        let pairs = keys.iter().chain(&values).cloned().zip(held.iter().chain(&values).cloned());
+        let folds: Option<Vec<_>> =
+            calls.iter().map(|call| Some((call.column.clone(), call.fold()?.clone()))).collect();
+        let Some(folds) = folds.filter(|folds| folds.iter().any(|(_, fold)| fold.distinct)) else {
+            return self.aggregate(input, keys.to_vec(), calls);
+        };
+        let ((rows, held), values) = (self.split_distinct(input, keys, folds), calls.iter().map(|call| &call.column));
+        let pairs = keys.iter().chain(values.clone()).cloned().zip(held.iter().chain(values).cloned());
         if held == keys { rows } else { self.rename(rows, pairs.collect()) }
     }
 
     /// Gives each DISTINCT argument a branch that makes it distinct, and the plain calls one of
     /// their own. A call's argument is NULL in the other branches, so one grouping serves all.
+    /// Returns it with the columns that hold `keys` in it.
     fn split_distinct(
         &mut self,
         mut input: NodeId,
@@ -65,6 +63,6 @@ impl OpTree {
         let plain = |((column, fold), argument): ((Column, Fold), Column)| {
             AggregateCall::folded(column, Fold { argument: Some(argument), distinct: false, ..fold })
         };
-        self.aggregate(rows, keys, calls.into_iter().zip(arguments).map(plain).collect())
+        (self.aggregate(rows, keys.clone(), calls.into_iter().zip(arguments).map(plain).collect()), keys)
     }
 }

@@ -22,6 +22,8 @@ pub struct Table {
     pub only: bool,
     /// The attribute names of each key, the steadiest first.
     pub keys: Vec<Vec<String>>,
+    /// The attributes of a key that no two rows can ever share, if it has one.
+    pub enforced_key: Vec<String>,
     /// The attribute that leads each index.
     pub indexed: Vec<String>,
     pub has_expression_index: bool,

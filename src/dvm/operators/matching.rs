@@ -78,6 +78,18 @@ impl Matching {
         }
     }
 
+    /// Whether no index or hash can tell which rows might match.
+    pub fn compares_all_rows(&self) -> bool {
+        let is_blind = |case: &Case| {
+            !access::has_index_path(&access::paths(&case.on, &self.right.columns))
+                && !access::has_index_path(&access::paths(&case.on, &self.left.columns))
+        };
+        self.condition.equalities.is_empty()
+            && !self.condition.rest.is_empty()
+            && !self.right.is_single_row
+            && self.to_right.iter().all(is_blind)
+    }
+
     fn is_as_written(&self, cases: &[Case]) -> bool {
         matches!(cases, [only] if only.on.len() == self.on.len())
     }

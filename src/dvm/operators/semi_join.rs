@@ -2,7 +2,7 @@
 //! matches crossed zero.
 
 use super::matching::Matching;
-use super::{Context, Description, Operator, Work};
+use super::{Cliff, Context, Description, Operator, Work};
 use crate::dvm::access::Paths;
 use crate::dvm::delta::Delta;
 use crate::dvm::expr::{Access, Expr};
@@ -67,7 +67,11 @@ impl Operator for SemiJoin {
 
     fn describe(&self) -> Description {
         let has_bound = sql::threshold(&self.matching.right, &self.matching.on).is_some();
-        Description::new(self.name, if has_bound { "moving_bound" } else { "match_counts" })
+        let cliff = self.matching.compares_all_rows().then(|| Cliff {
+            effect: "compare some rows of a subquery with all outer rows".into(),
+            remedy: Some("Match them by an equality. Write NOT IN of several columns as NOT EXISTS."),
+        });
+        Description { cliff, ..Description::new(self.name, if has_bound { "moving_bound" } else { "match_counts" }) }
     }
 
     fn lookups(&self) -> Vec<(NodeId, Paths)> {

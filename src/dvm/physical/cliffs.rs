@@ -13,7 +13,9 @@ impl Plan {
     pub fn cliffs(&self) -> BTreeSet<(NodeId, Cliff)> {
         let own = self.operators.iter().filter_map(|(id, operator)| Some((*id, operator.describe().cliff?)));
         let unserved = self.probes().into_iter().filter(|probe| !self.context.is_served(probe));
-        own.chain(unserved.filter_map(|probe| Some((probe.0, self.scan_for(&probe)?)))).collect()
+        own.chain(self.hot_keys.iter().cloned())
+            .chain(unserved.filter_map(|probe| Some((probe.0, self.scan_for(&probe)?))))
+            .collect()
     }
 
     fn scan_for(&self, (id, paths): &Probe) -> Option<Cliff> {

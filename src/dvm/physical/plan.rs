@@ -1,10 +1,11 @@
 //! A plan is a value. What a refresh runs, what EXPLAIN shows and what is stored are all read from it.
 
 use super::choose::choose;
+use super::hot_keys;
 use crate::dvm::logical::passes::statistics::Statistics;
 use crate::dvm::logical::passes::{self, keys, prune, top_n};
 use crate::dvm::logical::tree::{NodeId, Op, OpTree};
-use crate::dvm::operators::{Context, Description, Operator, Switches};
+use crate::dvm::operators::{Cliff, Context, Description, Operator, Switches};
 use crate::dvm::sql::{Input, Select, state_rows};
 use crate::dvm::state::{Churn, Layout};
 use crate::dvm::types::Column;
@@ -28,6 +29,7 @@ pub struct Plan {
     /// Each after its inputs.
     pub(super) operators: BTreeMap<NodeId, Box<dyn Operator>>,
     pub(super) turns: Vec<Turn>,
+    pub(super) hot_keys: Vec<(NodeId, Cliff)>,
     /// The positions of the result's columns that tell its rows apart.
     pub key: Option<Vec<usize>>,
 }
@@ -63,7 +65,13 @@ impl Plan {
             enter(&mut context, id, operator.layout())?;
             operators.insert(id, operator);
         }
-        Ok(Self { turns: turns(&operators, root), context, operators, key })
+        Ok(Self {
+            turns: turns(&operators, root),
+            hot_keys: hot_keys::find(&context, statistics),
+            context,
+            operators,
+            key,
+        })
     }
 
     /// The states, each after those that its operator reads.

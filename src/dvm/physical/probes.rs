@@ -10,8 +10,12 @@ use std::collections::BTreeSet;
 
 impl Plan {
     pub fn probes(&self) -> BTreeSet<Probe> {
-        let lookups =
-            self.operators.iter().flat_map(|(id, operator)| [operator.lookups(), self.compared(*id)].concat());
+        let lookups = self.operators.iter().flat_map(|(id, operator)| {
+            let mut compared = self.compared(*id);
+            // It has said itself that it compares all rows.
+            compared.retain(|(_, paths)| access::has_index_path(paths) || operator.describe().cliff.is_none());
+            [operator.lookups(), compared].concat()
+        });
         lookups.flat_map(|(id, paths)| self.context.trace(id, paths)).collect()
     }
 

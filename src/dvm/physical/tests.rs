@@ -76,7 +76,7 @@ impl Query {
 
     fn group(&mut self, rows: NodeId, keys: &[Column], calls: Vec<AggregateCall>) -> Rows {
         let columns = keys.iter().chain(calls.iter().map(|call| &call.column)).cloned().collect();
-        (self.tree.aggregate(rows, keys.to_vec(), calls).0, columns)
+        (self.tree.aggregate(rows, keys.to_vec(), calls), columns)
     }
 
     /// What the node means, with no state anywhere.
@@ -112,6 +112,7 @@ fn assert_maintained(strategies: &[&str], build: impl Fn(&mut Query) -> Rows) {
             rows: 1,
             distinct: 1,
             commonest: 1,
+            is_guess: false,
         })
         .unwrap();
         if flags[..3] == [true; 3] {

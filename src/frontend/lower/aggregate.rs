@@ -149,11 +149,10 @@ impl<'a> Lowering<'a> {
             .collect();
         let values: Vec<_> = calls.iter().map(|call| call.column.clone()).collect();
         let in_set = keys.iter().enumerate().filter(|(position, _)| is_grouped(*position)).map(|(_, key)| key.clone());
-        let (mut rows, grouped) = self.tree.aggregate(input, in_set.collect(), calls);
-        let (mut grouped, mut columns) = (grouped.into_iter(), Vec::new());
+        let (mut rows, mut columns) = (self.tree.aggregate(input, in_set.collect(), calls), Vec::new());
         for (position, key) in keys.iter().enumerate() {
-            let column = is_grouped(position).then(|| grouped.next()).flatten();
-            columns.push(column.unwrap_or_else(|| self.tree.compute(&mut rows, Expr::new(key.ty.null(), &key.ty, []))));
+            let absent = Expr::new(key.ty.null(), &key.ty, []);
+            columns.push(if is_grouped(position) { key.clone() } else { self.tree.compute(&mut rows, absent) });
         }
         columns.extend(values);
         for grouping in groupings {

@@ -184,7 +184,8 @@ impl<'a> Lowering<'a> {
         input: &mut NodeId,
     ) -> Lowered<Option<Column>> {
         let Some(filter) = filter else {
-            return argument.map(|argument| self.compute(argument, input)).transpose();
+            let value = self.bind_optional(argument, input)?.map(|bound| self.shaped(bound));
+            return Ok(value.map(|value| self.tree.compute(input, value)));
         };
         let filter = self.bind_condition(filter, input)?;
         let value = match argument {
@@ -193,7 +194,7 @@ impl<'a> Lowering<'a> {
         };
         // The NULL of a domain could break its constraints.
         let value = build::as_base_type(value);
-        let filtered = self.expr(build::case(&[(filter, value)], build::null(self.memory, value.value_type())));
+        let filtered = self.shaped(build::case(&[(filter, value)], build::null(self.memory, value.value_type())));
         Ok(Some(self.tree.compute(input, filtered)))
     }
 

@@ -120,6 +120,9 @@ impl<'a> Lowering<'a> {
                 .and_then(|key| key.iter().map(|position| Some(attributes.get(*position)?.name.clone())).collect());
             let keys =
                 derived.into_iter().chain(unique.iter().map(|index| index.keys.iter().filter_map(name).collect()));
+            let spans_children = !with_children || !table.has_storage() || !table.may_have_children();
+            let enforced =
+                unique.iter().find(|index| spans_children && index.is_immediate && table.is_in_default_order(index));
             let indexed =
                 indexes.iter().filter(|index| index.is_complete).filter_map(|index| name(&index.keys[0])).collect();
             Rc::new(Table {
@@ -127,6 +130,7 @@ impl<'a> Lowering<'a> {
                 name: relation::name(table.oid()),
                 only: !with_children,
                 keys: keys.collect(),
+                enforced_key: enforced.iter().flat_map(|index| &index.keys).filter_map(name).collect(),
                 indexed,
                 has_expression_index: indexes.iter().any(|index| index.is_complete && index.keys[0] == 0),
                 is_tiny: table.has_storage() && table.pages() <= TINY_PAGES,

@@ -21,6 +21,7 @@ mod risk;
 mod select;
 mod set_operation;
 mod set_order;
+mod shape;
 mod sublink;
 mod whole_row;
 mod window;

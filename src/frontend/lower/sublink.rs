@@ -167,7 +167,7 @@ impl<'a> Lowering<'a> {
         let (types, value) = (self.tree.types.clone(), self.tree.compute(&mut rows, value.clone()));
         let [all, present] = [0, 1].map(|_| self.tree.column(&types.bigint));
         let calls = vec![AggregateCall::count(all.clone(), None), AggregateCall::count(present.clone(), Some(value))];
-        let (mut counts, _) = self.tree.aggregate(rows, Vec::new(), calls);
+        let mut counts = self.tree.aggregate(rows, Vec::new(), calls);
         let facts = [format!("{all} > 0"), format!("{all} > {present}")];
         let facts = facts.map(|sql| self.tree.compute(&mut counts, Expr::new(sql, &types.boolean, [&all, &present])));
         *input = self.tree.join(vec![*input, counts], Vec::new());

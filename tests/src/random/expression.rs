@@ -46,7 +46,7 @@ impl Generator {
                 2 => {
                     let template = g.tape.pick(match kind {
                         Kind::Int => &["(# + @)", "(# - @)", "(# / nullif(@, 0))", "((# + @) % 3)"][..],
-                        Kind::Numeric => &["(# + @)", "(# * 2 - @)", "abs(# - @)"],
+                        Kind::Numeric => &["(# + @)", "(# * @)", "(# * 2 - @)", "abs(# - @)"],
                         Kind::Text => &["(# || @)", "left(upper(#) || @, 2)"],
                     });
                     template.replace('#', &operand(g)).replace('@', &operand(g))

@@ -129,7 +129,7 @@ impl Raiser<'_> {
             Op::Aggregate(aggregate) if aggregate.keys.is_empty() => {
                 return Some(self.looked_up(Keyed { rows, keys, on }, aggregate.calls));
             }
-            Op::Aggregate(aggregate) => self.tree.regroup(rows, &with_keys(&aggregate.keys), aggregate.calls),
+            Op::Aggregate(aggregate) => self.tree.aggregate(rows, with_keys(&aggregate.keys), aggregate.calls),
             Op::Window(window) => {
                 self.tree.add(Op::Window(Window { partition: with_keys(&window.partition), ..window }), [rows])
             }
@@ -169,7 +169,7 @@ impl Raiser<'_> {
             let value = Expr::new(sql, &found.ty, [&keys[0], &found]).infallible();
             values.push((std::mem::replace(&mut call.column, found), value));
         }
-        let inputs = [tree.unit(), tree.regroup(rows, &keys, calls)];
+        let inputs = [tree.unit(), tree.aggregate(rows, keys, calls)];
         let found = tree.add(Op::Outer(Padding::Left, on), inputs);
         tree.map(found, values)
     }

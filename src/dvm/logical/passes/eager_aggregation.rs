@@ -10,15 +10,16 @@
 //! An expression that goes down into the stage now sees rows that the join drops. If it might fail on
 //! those, the stage takes only rows that have a match.
 
+use super::combiner::Combiner;
+use super::factoring::{Factored, Factoring};
 use super::join_splits::{Role, Split, splits};
 use super::statistics::{Estimates, HOT_ROWS, Statistics};
-use crate::dvm::accumulators::{BitOperation, Function};
+use crate::dvm::accumulators::Function;
 use crate::dvm::expr::{Expr, JoinCondition};
 use crate::dvm::logical::aggregate::{Aggregate, AggregateCall, Fold};
 use crate::dvm::logical::tree::{Match, NodeId, Op, OpTree};
-use crate::dvm::types::{Column, Columns, Family, Type};
+use crate::dvm::types::{Column, Columns};
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 /// A stage must have this many times fewer rows for the hottest key.
 const LEAST_REDUCTION: f64 = 8.0;
@@ -36,15 +37,22 @@ pub fn replace(tree: &mut OpTree, id: NodeId, statistics: Statistics) -> Option<
         join = tree[join].inputs[0];
     }
     let splits = if tree.size() > MAX_NODES { Vec::new() } else { splits(tree, join) };
-    let stages = splits.into_iter().filter_map(|split| Stage::new(tree, &aggregate, &steps, split));
-    let priced = stages.filter_map(|stage| Some(((stage.rows_saved(tree, statistics)?, stage.arguments.len()), stage)));
+    let stages =
+        Vec::from_iter(splits.into_iter().filter_map(|split| Stage::new(tree, &aggregate, steps.clone(), split)));
+    let priced = stages
+        .into_iter()
+        .filter_map(|stage| Some(((stage.rows_saved(tree, statistics)?, stage.arguments.len()), stage)));
     let (_, stage) = priced.max_by_key(|(worth, _)| *worth)?;
-    Some(stage.build(tree, aggregate, steps, statistics))
+    Some(stage.build(tree, aggregate, statistics))
 }
 
 /// One way to aggregate early.
 struct Stage {
     split: Split,
+    /// The filters and maps between the join and the grouping, from the bottom up.
+    steps: Vec<Op>,
+    /// The argument of each call.
+    factored: Vec<Option<Factored>>,
     keys: Columns,
     /// Those of calls that it computes in part.
     arguments: Columns,
@@ -54,19 +62,25 @@ struct Stage {
     needed: Columns,
 }
 
-fn has_partials(function: Function) -> bool {
-    use Function::*;
-    matches!(function, Count | Sum | Avg | Min | Max | Intervals { .. } | Bits(_))
-}
-
-fn ignores_copies(function: Function) -> bool {
-    matches!(function, Function::Min | Function::Max | Function::Bits(BitOperation::And | BitOperation::Or))
+/// Each call's argument. Adds a step for their parts.
+fn factor(tree: &mut OpTree, aggregate: &Aggregate, steps: &mut Vec<Op>, many: &Columns) -> Vec<Option<Factored>> {
+    let mut factoring = Factoring { tree, many, parts: Vec::new() };
+    let argument = |Fold { function, argument, .. }: &Fold| {
+        let argument = argument.as_ref()?;
+        let mut computed = steps.iter().flat_map(|step| if let Op::Map(computed) = step { &computed[..] } else { &[] });
+        let factored =
+            computed.find(|(column, _)| column == argument).and_then(|(_, expr)| factoring.factor(*function, expr));
+        Some(factored.unwrap_or_else(|| Factored::Value(argument.clone())))
+    };
+    let factored = aggregate.calls.iter().filter_map(AggregateCall::fold).map(argument).collect();
+    steps.push(Op::Map(factoring.parts));
+    factored
 }
 
 impl Stage {
-    /// `steps` are the filters and maps between the join and the grouping, from the bottom up.
-    fn new(tree: &OpTree, aggregate: &Aggregate, steps: &[Op], split: Split) -> Option<Self> {
-        let many = &tree[split.many].columns;
+    fn new(tree: &mut OpTree, aggregate: &Aggregate, mut steps: Vec<Op>, split: Split) -> Option<Self> {
+        let many = &tree[split.many].columns.clone();
+        let factored = factor(tree, aggregate, &mut steps, many);
         let can_guard = !matches!(split.role, Role::Tested(_)) && steps.iter().all(|step| matches!(step, Op::Map(_)));
         let computed =
             steps.iter().rev().flat_map(|step| if let Op::Map(computed) = step { &computed[..] } else { &[] });
@@ -76,16 +90,20 @@ impl Stage {
         let mut pushed: BTreeMap<_, _> = computed.clone().filter(can_push).cloned().collect();
         let is_below = |column: &Column| many.contains(column) || pushed.contains_key(column);
         let (mut needed, mut arguments) = (Columns::from_iter(aggregate.keys.iter().cloned()), Columns::new());
-        for Fold { function, argument, .. } in aggregate.calls.iter().filter_map(AggregateCall::fold) {
+        let mut whole = Columns::new();
+        for (Fold { function, .. }, argument) in aggregate.calls.iter().filter_map(AggregateCall::fold).zip(&factored) {
             let can_repeat =
-                ignores_copies(*function) || matches!(function, Function::Count | Function::Sum | Function::Avg);
-            match argument {
-                Some(argument) if is_below(argument) && has_partials(*function) => arguments.insert(argument.clone()),
-                Some(argument) if can_repeat => needed.insert(argument.clone()),
-                Some(_) => return None,
-                None => true,
-            };
+                function.ignores_copies() || matches!(function, Function::Count | Function::Sum | Function::Avg);
+            let mut values = Columns::new();
+            argument.iter().for_each(|argument| argument.columns(&mut values, &mut whole));
+            for value in values {
+                match is_below(&value) && function.has_partials() {
+                    true => arguments.insert(value),
+                    false => can_repeat.then(|| whole.insert(value))?,
+                };
+            }
         }
+        needed.extend(whole.iter().cloned());
         let filters = steps.iter().flat_map(|step| if let Op::Filter(on) = step { &on[..] } else { &[] });
         let mut above: Vec<_> = filters.chain(&split.on).collect();
         needed.extend(above.iter().flat_map(|predicate| predicate.columns.clone()));
@@ -105,13 +123,12 @@ impl Stage {
                 || expr.comparison.as_ref().is_some_and(|test| test.operands.iter().all(is_bare))
         };
         let can_group = |key: &Column| {
-            let is_spelled_alike = key.ty.equal_is_identical
-                || !aggregate.calls.iter().any(|call| call.expr.columns.contains(key) && !arguments.contains(key))
-                    && above.iter().all(|expr| only_compares(expr, key));
+            let is_spelled_alike =
+                key.ty.equal_is_identical || !whole.contains(key) && above.iter().all(|expr| only_compares(expr, key));
             key.ty.sortable && key.ty.storable && is_spelled_alike
         };
         pushed.retain(|column, _| keys.contains(column) || arguments.contains(column));
-        keys.iter().all(can_group).then_some(Self { split, keys, arguments, pushed, needed })
+        keys.iter().all(can_group).then_some(Self { split, steps, factored, keys, arguments, pushed, needed })
     }
 
     /// How many fewer rows a change of the hottest key meets, if that is worth a stage.
@@ -128,9 +145,10 @@ impl Stage {
         (rows >= HOT_ROWS && rows >= LEAST_REDUCTION * groups).then_some((rows - groups) as u64)
     }
 
-    fn build(self, tree: &mut OpTree, aggregate: Aggregate, steps: Vec<Op>, statistics: Statistics) -> NodeId {
-        let Self { split, keys, arguments, pushed, needed } = self;
-        let (count, is_padded) = (tree.column(&tree.types.bigint.clone()), matches!(split.role, Role::Padded));
+    fn build(self, tree: &mut OpTree, aggregate: Aggregate, statistics: Statistics) -> NodeId {
+        let Self { split, steps, factored, keys, arguments, pushed, needed } = self;
+        let (count, is_padded) =
+            (tree.column(&tree.types.bigint.clone()), matches!(split.role, Role::Padded | Role::Full));
         let below: BTreeMap<_, _> = pushed.keys().map(|column| (column.clone(), tree.column(&column.ty))).collect();
         let mut combiner = Combiner {
             partials: vec![AggregateCall::count(count.clone(), None)],
@@ -147,13 +165,17 @@ impl Stage {
             calls: Vec::new(),
             quotients: Vec::new(),
         };
-        aggregate.calls.into_iter().for_each(|call| combiner.combine(call));
+        aggregate
+            .calls
+            .into_iter()
+            .zip(&factored)
+            .for_each(|(call, argument)| combiner.combine(call, argument.as_ref()));
         let pushed_keys = below.iter().filter(|(column, _)| keys.contains(column));
         let restored = pushed_keys.map(|(key, held)| (key.clone(), combiner.unless_padded(key, held, Expr::to_string)));
         let restored = restored.collect();
         let Combiner { partials, shares, calls, quotients, .. } = combiner;
 
-        let is_guarded = !matches!(split.role, Role::Kept) && pushed.values().any(Expr::may_fail);
+        let is_guarded = !matches!(split.role, Role::Kept | Role::Full) && pushed.values().any(Expr::may_fail);
         let mut rows = match is_guarded {
             true => tree.add(Op::Semi(Match::Semi, split.on.clone()), [split.many, split.one]),
             false => split.many,
@@ -173,86 +195,5 @@ impl Stage {
         rows = tree.map(rows, shares);
         rows = tree.regroup(rows, &aggregate.keys, calls);
         tree.map(rows, quotients)
-    }
-}
-
-/// Restates the calls of a grouping in terms of a stage.
-struct Combiner<'a> {
-    tree: &'a mut OpTree,
-    /// The rows that one of the stage's stands for. NULL where an outer join has found none.
-    count: Column,
-    arguments: &'a Columns,
-    /// The name in the stage of each column that it has taken over, and its value in a padded row.
-    below: &'a BTreeMap<Column, Column>,
-    padding: BTreeMap<Column, Expr>,
-    /// The stage's calls, what each joined row adds to a group, the calls above, and the means.
-    partials: Vec<AggregateCall>,
-    shares: Vec<(Column, Expr)>,
-    calls: Vec<AggregateCall>,
-    quotients: Vec<(Column, Expr)>,
-}
-
-impl Combiner<'_> {
-    fn combine(&mut self, call: AggregateCall) {
-        let (Fold { function, argument, .. }, column) = (call.fold().expect("it accumulates").clone(), call.column);
-        let sum = match function {
-            Function::Avg => Function::Sum,
-            Function::Intervals { mean: true, has_infinities } => Function::Intervals { mean: false, has_infinities },
-            _ => return self.add_call(column, function, argument.as_ref()),
-        };
-        let [total, count] = [&column.ty, &self.count.ty].map(|ty| self.tree.column(ty));
-        self.add_call(total.clone(), sum, argument.as_ref());
-        self.add_call(count.clone(), Function::Count, argument.as_ref());
-        // A mean is never negative zero.
-        let zero = if column.ty.family == Family::Float8 { " + 0" } else { "" };
-        let mean = Expr::new(format_args!("({total}{zero}) / {count}"), &column.ty, [&total, &count]);
-        self.quotients.push((column, mean));
-    }
-
-    fn add_call(&mut self, column: Column, function: Function, argument: Option<&Column>) {
-        let (ty, count) = (&column.ty, self.count.clone());
-        let copies = format!("coalesce({count}, 1)");
-        let of_one_row = |value: &Expr| match function {
-            Function::Count => format!("({value} IS DISTINCT FROM NULL)::int::int8"),
-            _ => format!("{value}::{}{}", ty.sql, ty.collate),
-        };
-        let share = match argument {
-            None => Expr::new(copies, ty, [&count]),
-            Some(argument) if self.arguments.contains(argument) && has_partials(function) => {
-                let partial = self.partial(function, self.below.get(argument).unwrap_or(argument), ty);
-                self.unless_padded(argument, &partial, of_one_row)
-            }
-            Some(argument) if ignores_copies(function) => Expr::from(argument),
-            Some(argument) => {
-                let sql = format!("({} * {copies})::{}", of_one_row(&argument.into()), ty.sql);
-                Expr::new(sql, ty, [argument, &count])
-            }
-        };
-        let held = share.as_column().cloned().unwrap_or_else(|| {
-            let held = self.tree.column(ty);
-            self.shares.push((held.clone(), share));
-            held
-        });
-        let function = if function == Function::Count { Function::Total } else { function };
-        self.calls.push(AggregateCall::internal(column, function, &held));
-    }
-
-    fn partial(&mut self, function: Function, argument: &Column, ty: &Rc<Type>) -> Column {
-        let is_same = |call: &&AggregateCall| {
-            let is_like = |fold: &Fold| fold.function == function && fold.argument.as_ref() == Some(argument);
-            call.column.ty == *ty && call.fold().is_some_and(is_like)
-        };
-        self.partials.iter().find(is_same).map(|call| call.column.clone()).unwrap_or_else(|| {
-            let column = self.tree.column(ty);
-            self.partials.push(AggregateCall::internal(column.clone(), function, argument));
-            column
-        })
-    }
-
-    /// The stage's column `held`, or where that is padded, what follows from the value of `source` there.
-    fn unless_padded(&self, source: &Column, held: &Column, of_one_row: impl Fn(&Expr) -> String) -> Expr {
-        let (Some(value), count) = (self.padding.get(source), &self.count) else { return held.into() };
-        let sql = format!("CASE WHEN {count} IS NULL THEN {} ELSE {held} END", of_one_row(value));
-        Expr::new(sql, &held.ty, [count, held])
     }
 }

@@ -17,6 +17,8 @@ pub enum Role {
     Padded,
     /// They are its first.
     Kept,
+    /// They are either input of a full join.
+    Full,
     /// They are tested for a match.
     Tested(Match),
 }
@@ -37,6 +39,7 @@ impl Split {
             Role::Inner => tree.join(vec![self.one, many], self.on),
             Role::Padded => tree.add(Op::Outer(Padding::Left, self.on), [self.one, many]),
             Role::Kept => tree.add(Op::Outer(Padding::Left, self.on), [many, self.one]),
+            Role::Full => tree.add(Op::Outer(Padding::Full, self.on), [self.one, many]),
             Role::Tested(kind) => tree.add(Op::Semi(kind, self.on), [many, self.one]),
         }
     }
@@ -70,6 +73,9 @@ pub fn splits(tree: &mut OpTree, id: NodeId) -> Vec<Split> {
             }
             all
         }
+        (Op::Outer(Padding::Full, on), &[left, right]) => [(left, right), (right, left)]
+            .map(|(many, one)| Split { many, one, on: on.clone(), role: Role::Full })
+            .into(),
         (Op::Semi(kind, on), &[many, one]) => vec![Split { many, one, on, role: Role::Tested(kind) }],
         _ => Vec::new(),
     }

@@ -1,11 +1,15 @@
 //! Passes over a finished OpTree. Together they decide what is stored, so none depends on a setting,
 //! and the statistics that they are given must be the same each time.
 
+mod combiner;
 mod decorrelate;
+mod dependent_keys;
 mod eager_aggregation;
 mod extreme_matches;
+mod factoring;
 mod join_splits;
 pub mod keys;
+mod needless_padding;
 pub mod prune;
 mod split_calls;
 pub mod statistics;
@@ -23,6 +27,8 @@ pub fn reshape(tree: &mut OpTree, mut root: NodeId, statistics: Statistics) -> N
         root = tree.rewrite(root, |tree, id| decorrelate::replace(tree, id, statistics));
     }
     root = tree.rewrite(root, |tree, id| extreme_matches::replace(tree, id, statistics));
+    root = tree.rewrite(root, needless_padding::replace);
+    root = tree.rewrite(root, |tree, id| dependent_keys::replace(tree, id, statistics));
     root = tree.rewrite(root, split_calls::replace);
     tree.rewrite(root, |tree, id| eager_aggregation::replace(tree, id, statistics))
 }

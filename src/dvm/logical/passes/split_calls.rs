@@ -46,8 +46,8 @@ impl Basis {
 pub fn replace(tree: &mut OpTree, id: NodeId) -> Option<NodeId> {
     let Op::Aggregate(Aggregate { keys, calls, .. }) = tree[id].op.clone() else { return None };
     let can_store = keys.iter().all(|key| key.ty.sortable && key.ty.storable);
-    let is_maintained = || tree[id].free.is_empty() && tree.can_change(id);
-    if !can_store || calls.iter().all(|call| call.fold().is_some()) || !is_maintained() {
+    let is_plain = calls.iter().all(|call| call.fold().is_some_and(|fold| !fold.distinct));
+    if is_plain || !can_store || !tree[id].free.is_empty() || !tree.can_change(id) {
         return None;
     }
     let rereads = calls.iter().filter(|call| matches!(call.rule, Rule::Reread { filter: None, .. }));

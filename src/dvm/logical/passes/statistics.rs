@@ -19,13 +19,19 @@ pub struct Spread {
     pub distinct: u64,
     /// The rows that have the commonest value.
     pub commonest: u64,
+    pub is_guess: bool,
 }
 
 impl Spread {
     /// What is assumed of a table that is still small, or has no statistics. State that proves needless
     /// costs a little at every change, but its lack is a cliff. People index what has many values.
     pub fn unknown(is_indexed: bool) -> Self {
-        Self { rows: 1_000_000, distinct: if is_indexed { 10_000 } else { 20 }, commonest: 5_000 }
+        Self { rows: 1_000_000, distinct: if is_indexed { 10_000 } else { 20 }, commonest: 5_000, is_guess: true }
+    }
+
+    /// Of a guess, the spread of a single row.
+    pub fn unless_guessed(self) -> Self {
+        if self.is_guess { Self { rows: 1, distinct: 1, commonest: 0, ..self } } else { self }
     }
 }
 
@@ -60,7 +66,10 @@ impl Estimates<'_> {
     }
 
     pub fn distinct(&self, column: &Column) -> f64 {
-        self.spread(column).map_or(COMPUTED_VALUES, |spread| spread.distinct as f64)
+        match column.ty.oid == self.tree.types.boolean.oid {
+            true => 2.0,
+            false => self.spread(column).map_or(COMPUTED_VALUES, |spread| spread.distinct as f64),
+        }
     }
 
     pub fn is_key(&self, columns: &Columns) -> bool {

@@ -5,7 +5,7 @@ use super::group_rows::GroupRows;
 use crate::dvm::access::Paths;
 use crate::dvm::delta::Delta;
 use crate::dvm::logical::aggregate::{Aggregate, AggregateCall, Rule};
-use crate::dvm::logical::tree::NodeId;
+use crate::dvm::logical::tree::{NodeId, Op, OpTree};
 use crate::dvm::operators::stored::StoredRows;
 use crate::dvm::operators::{Cliff, Context, Description, Filled, Operator, Work};
 use crate::dvm::sql::{Select, grouped};
@@ -17,12 +17,23 @@ pub struct Reread {
     aggregate: Aggregate,
     groups: GroupRows,
     rows: StoredRows,
+    /// A limit keeps its groups small.
+    is_capped: bool,
+}
+
+fn is_capped(tree: &OpTree, id: NodeId) -> bool {
+    match (&tree[id].op, &tree[id].inputs[..]) {
+        (Op::Window(window), _) => window.cap.is_some(),
+        (Op::Map(_) | Op::Filter(_) | Op::Union(_), [input]) => is_capped(tree, *input),
+        _ => false,
+    }
 }
 
 impl Reread {
     pub fn new(context: &Context, id: NodeId, aggregate: &Aggregate) -> Self {
         let rows = StoredRows::new(context, id, context.new_layout(aggregate.columns(), aggregate.keys.len()));
-        Self { aggregate: aggregate.clone(), groups: GroupRows::new(context, id, &aggregate.keys), rows }
+        let groups = GroupRows::new(context, id, &aggregate.keys);
+        Self { aggregate: aggregate.clone(), is_capped: is_capped(&context.tree, groups.input.id), groups, rows }
     }
 }
 
@@ -50,7 +61,7 @@ impl Operator for Reread {
             (Some(key), _) => {
                 (format!("a key of type {}", key.ty.sql), "Group by a value that can be sorted and stored.")
             }
-            (_, Some(name)) => {
+            (_, Some(name)) if !self.is_capped => {
                 (name, "Keep the groups small, or have the call take only some rows, with FILTER or DISTINCT.")
             }
             _ => return description.because("it reads only the distinct or the leading rows"),

@@ -59,7 +59,7 @@ fn cliff(
             ("read all rows of an ARRAY subquery when one of them changes", "Keep such an array short.")
         }
         _ if outer.is_single_row => return None,
-        _ if has_path(&|paths| paths.iter().all(|(_, access)| *access == Access::Computed)) => (
+        _ if has_path(&|paths| !access::has_index_path(paths)) => (
             "evaluate a subquery again for every outer row",
             "Correlate the subquery by an equality, or write it as a join.",
         ),
@@ -165,7 +165,7 @@ impl Operator for Reevaluate {
 
     fn lookups(&self) -> Vec<(NodeId, Paths)> {
         let paths = self.dependencies.iter().flat_map(|dependency| dependency.paths(&self.outer_values.columns));
-        let plain = paths.filter(|paths| paths.iter().any(|(_, access)| *access < Access::Computed));
+        let plain = paths.filter(access::has_index_path);
         plain.map(|paths| (self.id, paths)).chain(self.dependencies.iter().flat_map(Dependency::lookups)).collect()
     }
 }
