@@ -27,6 +27,72 @@ ALTER TABLE pgtrickle_internal.dependencies
 CREATE FUNCTION pgtrickle_internal.writing(regclass) RETURNS boolean LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pgt_writing';
 GRANT EXECUTE ON FUNCTION pgtrickle_internal.writing TO PUBLIC;
 
+-- Refreshes pass text through it on its way to becoming a time.
+CREATE FUNCTION pgtrickle_internal.steady(anyelement) RETURNS anyelement
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pgt_steady';
+GRANT EXECUTE ON FUNCTION pgtrickle_internal.steady TO PUBLIC;
+
+-- An anonymous record, or an array of them, as a state table holds it. Only pack makes one.
+CREATE TYPE pgtrickle_internal.packed;
+CREATE FUNCTION pgtrickle_internal.packed_in(cstring) RETURNS pgtrickle_internal.packed
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'pgt_packed_in';
+CREATE FUNCTION pgtrickle_internal.packed_out(pgtrickle_internal.packed) RETURNS cstring
+    LANGUAGE internal IMMUTABLE STRICT AS 'byteaout';
+-- It asks for no statistics, since gathering them would run the comparisons of people's own types.
+CREATE FUNCTION pgtrickle_internal.packed_analyze(internal) RETURNS boolean
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pgt_packed_analyze';
+CREATE TYPE pgtrickle_internal.packed (
+    INPUT = pgtrickle_internal.packed_in, OUTPUT = pgtrickle_internal.packed_out,
+    ANALYZE = pgtrickle_internal.packed_analyze, STORAGE = extended
+);
+
+CREATE FUNCTION pgtrickle_internal.pack(anyelement) RETURNS pgtrickle_internal.packed
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pgt_pack';
+-- The last argument only gives the type of the result.
+CREATE FUNCTION pgtrickle_internal.unpack(pgtrickle_internal.packed, anyelement) RETURNS anyelement
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pgt_unpack';
+CREATE FUNCTION pgtrickle_internal.unpack_field(pgtrickle_internal.packed, integer, anyelement) RETURNS anyelement
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pgt_unpack_field';
+CREATE FUNCTION pgtrickle_internal.packed_compare(pgtrickle_internal.packed, pgtrickle_internal.packed) RETURNS integer
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pgt_packed_compare';
+CREATE FUNCTION pgtrickle_internal.packed_hash(pgtrickle_internal.packed) RETURNS integer
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pgt_packed_hash';
+CREATE FUNCTION pgtrickle_internal.packed_hash_extended(pgtrickle_internal.packed, bigint) RETURNS bigint
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pgt_packed_hash_extended';
+GRANT EXECUTE ON FUNCTION pgtrickle_internal.pack, pgtrickle_internal.unpack, pgtrickle_internal.unpack_field,
+    pgtrickle_internal.packed_compare, pgtrickle_internal.packed_hash, pgtrickle_internal.packed_hash_extended TO PUBLIC;
+
+DO $$
+DECLARE
+    test record;
+BEGIN
+    FOR test IN VALUES
+        ('lt', '<', 'COMMUTATOR = OPERATOR(pgtrickle_internal.>)'), ('gt', '>', 'COMMUTATOR = OPERATOR(pgtrickle_internal.<)'),
+        ('le', '<=', 'COMMUTATOR = OPERATOR(pgtrickle_internal.>=)'), ('ge', '>=', 'COMMUTATOR = OPERATOR(pgtrickle_internal.<=)'),
+        ('eq', '=', 'COMMUTATOR = OPERATOR(pgtrickle_internal.=), RESTRICT = eqsel, JOIN = eqjoinsel, HASHES, MERGES')
+    LOOP
+        EXECUTE format($sql$
+            CREATE FUNCTION pgtrickle_internal.packed_%1$s(pgtrickle_internal.packed, pgtrickle_internal.packed) RETURNS boolean
+                LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pgt_packed_%1$s';
+            GRANT EXECUTE ON FUNCTION pgtrickle_internal.packed_%1$s TO PUBLIC;
+            CREATE OPERATOR pgtrickle_internal.%2$s (
+                FUNCTION = pgtrickle_internal.packed_%1$s,
+                LEFTARG = pgtrickle_internal.packed, RIGHTARG = pgtrickle_internal.packed, %3$s
+            )
+        $sql$, test.column1, test.column2, test.column3);
+    END LOOP;
+END
+$$;
+
+CREATE OPERATOR CLASS pgtrickle_internal.packed_order DEFAULT FOR TYPE pgtrickle_internal.packed USING btree AS
+    OPERATOR 1 pgtrickle_internal.<, OPERATOR 2 pgtrickle_internal.<=, OPERATOR 3 pgtrickle_internal.=,
+    OPERATOR 4 pgtrickle_internal.>=, OPERATOR 5 pgtrickle_internal.>,
+    FUNCTION 1 pgtrickle_internal.packed_compare(pgtrickle_internal.packed, pgtrickle_internal.packed);
+CREATE OPERATOR CLASS pgtrickle_internal.packed_hash DEFAULT FOR TYPE pgtrickle_internal.packed USING hash AS
+    OPERATOR 1 pgtrickle_internal.=,
+    FUNCTION 1 pgtrickle_internal.packed_hash(pgtrickle_internal.packed),
+    FUNCTION 2 pgtrickle_internal.packed_hash_extended(pgtrickle_internal.packed, bigint);
+
 -- Grants do not keep out a member of pg_write_all_data. State tables get this trigger too.
 CREATE FUNCTION pgtrickle_internal.protect() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_protect';
 

@@ -154,7 +154,7 @@ fn accept(definition: &Definition) -> Rc<Compiled> {
         (Err(Obstacle::Clock(_)), Mode::Differential) => {
             refuse(
                 compiled.why_recomputed(),
-                "Compare a column with the clock in WHERE, as in \"at > now() - interval '1 day'\", or use refresh mode AUTO.",
+                "Give the function that argument, as in \"f(x, now())\", or use refresh mode AUTO.",
             );
         }
         _ => {}

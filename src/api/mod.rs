@@ -7,6 +7,7 @@ mod health;
 mod helpers;
 mod metrics;
 mod observed;
+mod packed;
 mod status;
 mod upgrade;
 
@@ -46,6 +47,20 @@ sql_functions! {
     pgt_follow_ddl => |call| (ddl::follow(call.event().as_deref()), Output::Nothing).1,
     pgt_key_hash => helpers::key_hash,
     pgt_image => helpers::image,
+    pgt_steady => helpers::steady,
+    pgt_pack => packed::pack,
+    pgt_unpack => |call| packed::unpack(call, 0, 1),
+    pgt_unpack_field => |call| packed::unpack(call, call.integer(1).unwrap_or(0) as usize, 2),
+    pgt_packed_in => packed::input,
+    pgt_packed_analyze => |_| Output::Word(false.into()),
+    pgt_packed_compare => |call| Output::Word(packed::compare(call) as i64),
+    pgt_packed_lt => |call| Output::Word(packed::compare(call).is_lt().into()),
+    pgt_packed_le => |call| Output::Word(packed::compare(call).is_le().into()),
+    pgt_packed_eq => |call| Output::Word(packed::compare(call).is_eq().into()),
+    pgt_packed_ge => |call| Output::Word(packed::compare(call).is_ge().into()),
+    pgt_packed_gt => |call| Output::Word(packed::compare(call).is_gt().into()),
+    pgt_packed_hash => |call| Output::Word((packed::hash(call) as i32).into()),
+    pgt_packed_hash_extended => |call| Output::Word(packed::hash(call) ^ call.bigint(1).unwrap_or(0)),
     pgt_accumulate => helpers::accumulate,
     pgt_accumulated => helpers::accumulated,
 }

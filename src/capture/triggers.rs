@@ -174,7 +174,9 @@ pub fn follow_families(id: i64) -> Option<String> {
         .map(|reader| (reader.source, reader.attributes.iter().map(|[number, _]| *number).collect()))
         .collect();
     sources.retain(|&source, _| {
-        let now = if source.1 { relation::glimpse_family(source.0) } else { vec![source.0] };
+        // Nothing keeps a table that only a function's body reads from being dropped.
+        let has_family = source.1 && relation::exists(source.0);
+        let now = if has_family { relation::glimpse_family(source.0) } else { vec![source.0] };
         let before = known.iter().filter(|reader| reader.source == source).map(|reader| reader.relation);
         now.into_iter().filter(|member| is_table(*member)).collect::<BTreeSet<_>>() != before.collect()
     });

@@ -55,3 +55,13 @@ pub fn compare_nullable(compare: &Comparator, a: &Value, b: &Value) -> Ordering 
         (a, b) => a.cmp(&b),
     }
 }
+
+/// Orders rows by their first values, one for each comparator.
+pub fn compare_keys(order: &[Comparator], a: &[Value], b: &[Value]) -> Ordering {
+    order
+        .iter()
+        .zip(a.iter().zip(b))
+        .map(|(compare, (a, b))| compare_nullable(compare, a, b))
+        .find(|ordering| ordering.is_ne())
+        .unwrap_or(Ordering::Equal)
+}

@@ -78,7 +78,7 @@ pub struct IndexPath {
     pub implied: Option<Expr>,
 }
 
-/// An expression that rounds a time, so that one value of it stands for a short range of a column.
+/// An expression that rounds or shifts a time, so that one value of it stands for a short range of a column.
 #[derive(Clone, Debug)]
 pub struct Bucket {
     pub column: Column,
@@ -89,9 +89,15 @@ pub struct Bucket {
 impl Bucket {
     /// True of all rows in the bucket `value`, and of few others.
     pub fn around(&self, value: &Expr, boolean: &Rc<Type>) -> Expr {
-        let ([before, after], column) = (self.reach, &self.column);
-        let sql = format!("{column} BETWEEN {value} - interval '{before} s' AND {value} + interval '{after} s'");
-        Expr::new(sql, boolean, value.columns.iter().chain([column]))
+        let [from, until] = [false, true].map(|is_end| self.bounded(value, is_end, boolean));
+        Expr::new(format_args!("{from} AND {until}"), boolean, &from.columns)
+    }
+
+    /// True of all rows in the buckets up to `value`, or else of all in those from it on.
+    pub fn bounded(&self, value: &Expr, is_end: bool, boolean: &Rc<Type>) -> Expr {
+        let (operator, seconds) = if is_end { ("<=", self.reach[1]) } else { (">=", -self.reach[0]) };
+        let sql = format!("{} {operator} {value} + interval '{seconds} s'", self.column);
+        Expr::new(sql, boolean, value.columns.iter().chain([&self.column]))
     }
 }
 

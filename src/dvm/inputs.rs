@@ -81,6 +81,20 @@ pub struct Measured {
 pub type Measurements = std::collections::BTreeMap<usize, Measured>;
 
 impl Measured {
+    /// An operator in a recursion has many turns.
+    pub fn add(&mut self, turn: Self) {
+        *self = Self {
+            rows: self.rows + turn.rows,
+            ms: self.ms + turn.ms,
+            peak_bytes: self.peak_bytes.max(turn.peak_bytes),
+            buffer_hits: self.buffer_hits + turn.buffer_hits,
+            buffer_misses: self.buffer_misses + turn.buffer_misses,
+            prefetched: self.prefetched + turn.prefetched,
+            workers: self.workers.max(turn.workers),
+            note: turn.note.or(self.note.take()),
+        };
+    }
+
     pub fn note_memory(&mut self, bytes: usize) {
         self.peak_bytes = self.peak_bytes.max(bytes as u64);
     }

@@ -34,6 +34,8 @@ pub struct Type {
     pub is_domain: bool,
     /// A table can have a column of it.
     pub storable: bool,
+    /// The type of anonymous record, or of an array of them, that its values stand for.
+    pub packs: Option<u32>,
     /// The type's own `=`, as SQL.
     pub equals: Option<String>,
     pub sortable: bool,
@@ -50,6 +52,11 @@ pub type ColumnType = (u32, i32, u32);
 impl Type {
     pub fn column_type(&self) -> ColumnType {
         (self.oid, self.modifier, self.collation)
+    }
+
+    /// The type that expressions see.
+    pub fn unpacked_oid(&self) -> u32 {
+        self.packs.unwrap_or(self.oid)
     }
 
     pub fn kind(&self) -> Kind {

@@ -1,7 +1,7 @@
 //! What a function's value depends on, besides its arguments. One that is not known is not trusted.
 
 use crate::pg::lookup::{self, Volatility};
-use crate::pg::node::{Node, SQLValueFunction};
+use crate::pg::node::{Kind, Node, SQLValueFunction};
 use crate::pg::{Oid, oids};
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -67,12 +67,34 @@ pub fn clock(node: Node) -> Option<String> {
         // The other keywords name a role, a schema or a database.
         return (node.type_oid() != oids::NAME).then(|| keyword.sql());
     }
+    // Its body says it better.
+    if matches!(node.kind(), Kind::FuncExpr(call) if call.body().is_some()) {
+        return None;
+    }
     let function = node.functions().into_iter().find(|function| of(*function) == Dependence::Clock)?;
     Some(lookup::function_name(function) + "()")
 }
 
 pub fn reads_clock(root: Node) -> bool {
     root.any(|node, _| clock(node).is_some())
+}
+
+/// Whether the node itself makes values from text that can be checked for words such as `now`.
+pub fn parses_readable(node: Node) -> bool {
+    let is_readable = |text: &Node| oids::READABLE.contains(&lookup::base_type(text.type_oid()));
+    match node.kind() {
+        Kind::CoerceViaIO(cast) => is_readable(&cast.value()),
+        Kind::FuncExpr(call) => {
+            of(call.function()) == Dependence::Parses && call.arguments().last().is_some_and(is_readable)
+        }
+        _ => false,
+    }
+}
+
+/// Whether one of those values may be a time.
+pub fn parses_time(node: Node) -> bool {
+    let may_be_time = |ty| ty == oids::RECORD || of(lookup::input_function(ty)) == Dependence::Today;
+    parses_readable(node) && lookup::contained_types(node.type_oid()).into_iter().any(may_be_time)
 }
 
 /// Whether the node itself calls a function that is not one of PostgreSQL's.

@@ -54,6 +54,11 @@ pub struct Compiled {
     pub upstream: Vec<i64>,
     pub build: Build,
     pub is_parallel_safe: bool,
+    /// Its plan checks the text that it makes times of, and fails while that says `now` or the like.
+    pub parses_times: bool,
+    /// The query itself would not do for the plan: it has no such check, or calls a function that may take
+    /// snapshots of its own.
+    pub needs_its_plan: bool,
     pub statements: Statements,
     pub(super) storage: OnceCell<Storage>,
 }
@@ -170,6 +175,7 @@ impl Compiled {
         let build = Build {
             fingerprint: fingerprint(&survey.signature, plan.as_ref().ok()),
             is_always_due: survey.reads_clock
+                || survey.parses_times && plan.is_err()
                 || survey.obstacles.iter().any(|obstacle| !matches!(obstacle, Obstacle::NoRule(_))),
             unlogged: survey.relations.iter().chain([&definition.result]).any(is_unlogged),
             window_strategy: plan.as_ref().map_or("[]".into(), |plan| plan.window_strategy().to_string()),
@@ -196,6 +202,8 @@ impl Compiled {
             relations: survey.relations,
             build,
             is_parallel_safe: survey.is_parallel_safe,
+            parses_times: survey.parses_times,
+            needs_its_plan: survey.parses_times || survey.inlined_calls > 0,
             statements: Statements::default(),
             storage: OnceCell::new(),
             definition,
@@ -214,6 +222,7 @@ impl Compiled {
     /// Why the stream table cannot be IMMEDIATE.
     pub fn why_not_immediate(&self) -> Option<String> {
         match &self.plan {
+            _ if self.parses_times => Some("it makes a time of text, which could say \"now\"".into()),
             Ok(_) | Err(Obstacle::NoRule(_)) => self.build.is_always_due.then(|| "it reads the clock".into()),
             Err(_) => self.why_recomputed(),
         }
@@ -236,7 +245,7 @@ impl Compiled {
         Some(match self.plan.as_ref().err()? {
             _ if self.definition.mode == Mode::Full => "its refresh mode is FULL".into(),
             Obstacle::Unseen(what) => format!("changes cannot be seen in {what}"),
-            Obstacle::Clock(what) => format!("it reads {what} other than as the bound of a filter"),
+            Obstacle::Clock(what) => format!("it reads {what} within a call"),
             Obstacle::Policy(what) => format!("{what} applies to its owner"),
             Obstacle::NoRule(what) => format!("there is no delta rule for {what}"),
         })

@@ -1,7 +1,7 @@
 //! Calls from SQL: their arguments and results.
 
 use super::datum::{DatumLayout, Holder};
-use super::{KeyHasher, boundary, text, type_of};
+use super::{KeyHasher, Packed, boundary, text, type_of};
 use crate::batch::{Row, Value};
 use crate::dvm::types::Type;
 use crate::error::{Error, SqlState};
@@ -46,6 +46,8 @@ pub enum Output {
     Null,
     Word(i64),
     Bytes(Vec<u8>),
+    /// For a polymorphic result.
+    Value(Value<'static>, Rc<Type>),
     Text(String),
     Json(serde_json::Value),
     /// For `RETURNS TABLE` and `SETOF`.
@@ -65,7 +67,8 @@ pub unsafe fn enter(info: RawCall, function: impl FnOnce(&Call) -> Output) -> Da
     unsafe {
         boundary(|| match function(&Call(info, PhantomData)) {
             Output::Nothing => Datum::null(),
-            Output::Null => pgrx::pg_return_null(info),
+            Output::Null | Output::Value(Value::Null, _) => pgrx::pg_return_null(info),
+            Output::Value(value, ty) => DatumLayout::of(&ty).allocate(&value),
             Output::Word(word) => word.into(),
             Output::Bytes(bytes) => DatumLayout::Varlena.allocate(&bytes.into()),
             Output::Text(words) => DatumLayout::Varlena.allocate(&text::value(&words)),
@@ -135,6 +138,13 @@ impl AnyArguments {
         call.argument(position, self.0[position].2)
     }
 
+    pub fn pack(&self, call: &Call, position: usize) -> Packed {
+        let (oid, collation, layout) = self.0[position];
+        let value = self.get(call, position);
+        // SAFETY: the datum is a copy of the argument, which has that type.
+        unsafe { Packed::of(oid, collation, layout.allocate(&value), value.is_null()) }
+    }
+
     pub fn all<'a>(&self, call: &Call<'a>) -> Vec<Value<'a>> {
         (0..self.0.len()).map(|position| self.get(call, position)).collect()
     }
@@ -163,6 +173,10 @@ impl<'a> Call<'a> {
     pub fn required_text(&self, position: usize, name: &str) -> String {
         self.text(position)
             .unwrap_or_else(|| Error::new(SqlState::NULL_NOT_ALLOWED, format!("{name} cannot be null")).raise())
+    }
+
+    pub fn packed(&self, position: usize) -> Option<Packed> {
+        self.argument(position, DatumLayout::Varlena).bytes().map(Packed::decode)
     }
 
     pub fn boolean(&self, position: usize) -> Option<bool> {

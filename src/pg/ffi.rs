@@ -2,8 +2,8 @@
 
 #![allow(non_snake_case)]
 
-use pgrx::pg_sys::{Datum, HeapTupleHeader, List, Node, Oid, Query, TupleDesc};
-use std::ffi::c_int;
+use pgrx::pg_sys::{Datum, HeapTuple, HeapTupleHeader, List, Node, Oid, ParseState, Query, TupleDesc};
+use std::ffi::{c_int, c_void};
 
 /// As in pgrx's own bindings, a server error becomes a panic.
 macro_rules! guarded {
@@ -19,12 +19,14 @@ macro_rules! guarded {
 }
 
 guarded! {
+    fn ChangeVarNodes(node: *mut Node, old: c_int, new: c_int, levels_up: c_int) -> ();
     fn IncrementVarSublevelsUp(node: *mut Node, delta: c_int, minimum: c_int) -> ();
     fn StoreViewQuery(view: Oid, query: *mut Query, replace: bool) -> ();
     fn expand_grouping_sets(sets: *mut List, distinct: bool, limit: c_int) -> *mut List;
     fn find_all_inheritors(parent: Oid, mode: c_int, parents: *mut *mut List) -> *mut List;
     fn has_superclass(relation: Oid) -> bool;
     fn nextval_internal(sequence: Oid, check_permissions: bool) -> i64;
+    fn prepare_sql_fn_parse_info(row: HeapTuple, call: *mut Node, collation: Oid) -> *mut c_void;
     fn toast_flatten_tuple_to_datum(tuple: HeapTupleHeader, length: u32, desc: TupleDesc) -> Datum;
 }
 
@@ -36,6 +38,11 @@ unsafe extern "C" {
 // Unguarded: `ThrowErrorData` is how an error leaves Rust.
 unsafe extern "C-unwind" {
     pub fn ThrowErrorData(data: *mut pgrx::pg_sys::ErrorData);
+}
+
+// Unguarded: only the server calls it.
+unsafe extern "C-unwind" {
+    pub fn sql_fn_parser_setup(state: *mut ParseState, parameters: *mut c_void);
 }
 
 // Unguarded: a hook that passes a call on must leave its errors as they are.

@@ -92,6 +92,17 @@ pub fn result_type(function: Oid) -> Oid {
     unsafe { pg_sys::get_func_rettype(function.into()) }.to_u32()
 }
 
+/// The function's name as SQL, with its schema and the types of its arguments.
+pub fn function_signature(function: Oid) -> String {
+    // SAFETY: a lookup in the catalog cache, which gives a NUL-terminated name.
+    unsafe { text::string(pg_sys::format_procedure_qualified(function.into())) }
+}
+
+pub fn is_strict(function: Oid) -> bool {
+    // SAFETY: a lookup in the catalog cache.
+    unsafe { pg_sys::func_strict(function.into()) }
+}
+
 pub fn is_leakproof(function: Oid) -> bool {
     // SAFETY: a lookup in the catalog cache.
     unsafe { pg_sys::get_func_leakproof(function.into()) }
@@ -208,9 +219,14 @@ pub fn output_function(ty: Oid) -> Oid {
 
 /// The function that casts the type to `json`, if a function does.
 pub fn cast_to_json(ty: Oid) -> Option<Oid> {
+    cast_function(ty, pg_sys::JSONOID.to_u32())
+}
+
+/// The function that casts the one type to the other, if a function does.
+pub fn cast_function(ty: Oid, target: Oid) -> Option<Oid> {
     let (mut function, context) = (pg_sys::InvalidOid, pg_sys::CoercionContext::COERCION_EXPLICIT);
     // SAFETY: lookups in the catalog cache, which write to the place given.
-    let path = unsafe { pg_sys::find_coercion_pathway(pg_sys::JSONOID, ty.into(), context, &raw mut function) };
+    let path = unsafe { pg_sys::find_coercion_pathway(target.into(), ty.into(), context, &raw mut function) };
     (path == pg_sys::CoercionPathType::COERCION_PATH_FUNC).then(|| function.to_u32())
 }
 

@@ -21,6 +21,7 @@ pub mod lock;
 pub mod lookup;
 pub mod node;
 pub mod oids;
+mod packed;
 pub mod parallel;
 pub mod query;
 mod raw_node;
@@ -51,11 +52,14 @@ pub use error::{boundary, catch, check_for_interrupts, check_stack_depth, log, n
 pub use file::TempFile;
 pub use hash::KeyHasher;
 pub use local::Local;
+pub use packed::Packed;
 pub use relation::Relation;
 pub use routines::{comparator, divide, divide_interval, in_range, interpolate_intervals};
 pub use scan::{IndexScan, Tuple};
 pub use snapshot::Snapshot;
-pub use time_zone::{largest_clock_change, largest_offset, may_lead_back, seconds_of, shifts_evenly};
+pub use time_zone::{
+    largest_clock_change, largest_offset, may_lead_back, microseconds_as_compared, seconds_of, shifts_evenly,
+};
 pub use transaction::subtransaction;
 pub use transient::Transient;
 pub use types::{builtins, composite_shapes, may_run_user_code, type_of};

@@ -24,6 +24,11 @@ pub const TEXT: Oid = pg_sys::TEXTOID.to_u32();
 pub const TIME: Oid = pg_sys::TIMEOID.to_u32();
 pub const TIMESTAMP: Oid = pg_sys::TIMESTAMPOID.to_u32();
 pub const TIMESTAMPTZ: Oid = pg_sys::TIMESTAMPTZOID.to_u32();
+pub const TIMETZ: Oid = pg_sys::TIMETZOID.to_u32();
 pub const UNKNOWN: Oid = pg_sys::UNKNOWNOID.to_u32();
+
+/// The types whose bytes hold their text as it is.
+pub const READABLE: [Oid; 4] =
+    [TEXT, pg_sys::VARCHAROID.to_u32(), pg_sys::BPCHAROID.to_u32(), pg_sys::JSONBOID.to_u32()];
 
 pub const DEFAULT_COLLATION: Oid = pg_sys::DEFAULT_COLLATION_OID.to_u32();

@@ -104,6 +104,10 @@ impl Relation {
         self.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_UNLOGGED
     }
 
+    pub fn is_temporary(&self) -> bool {
+        self.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_TEMP
+    }
+
     pub fn pages(&self) -> u32 {
         // SAFETY: the relation is open, and callers ask only of tables that have storage.
         unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.raw, pg_sys::ForkNumber::MAIN_FORKNUM) }

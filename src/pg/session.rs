@@ -62,6 +62,16 @@ pub fn with_settings<'a, T>(settings: impl IntoIterator<Item = (&'a str, &'a str
     }
 }
 
+/// The schemas of the search path that exist, other than the system's, in their order.
+pub fn users_schemas_on_path() -> Vec<String> {
+    // SAFETY: the result is a list of OIDs, and a name is null or NUL-terminated.
+    unsafe {
+        let schemas = super::raw_node::oids(pg_sys::fetch_search_path(false));
+        let names = schemas.into_iter().map(|schema| text::string(pg_sys::get_namespace_name(schema)));
+        names.filter(|name| !name.starts_with("pg_")).collect()
+    }
+}
+
 fn optional_setting(name: &str) -> Option<String> {
     let name = std::ffi::CString::new(name).ok()?;
     // SAFETY: both strings are NUL-terminated, and the result is copied at once.

@@ -118,6 +118,9 @@ unsafe extern "C-unwind" fn mark_trusted(state: *mut pg_sys::ParseState, _: *mut
     unsafe { (*state).p_ref_hook_state = (&raw const TRUSTED).cast_mut().cast() }
 }
 
+/// The OID of the role that made the cluster, to which no policy applies.
+const BOOTSTRAP_SUPERUSER: u32 = 10;
+
 /// Called after each parse analysis, which a plan repeats when it is invalidated.
 pub(super) unsafe fn after_analysis(state: *mut pg_sys::ParseState, query: *mut pg_sys::Query) {
     // SAFETY: the server passes a parse state and its query.
@@ -130,7 +133,14 @@ pub(super) unsafe fn after_analysis(state: *mut pg_sys::ParseState, query: *mut 
                 if entry.rtekind == pg_sys::RTEKind::RTE_NAMEDTUPLESTORE {
                     TRUSTED.with(|names| names.push(text::string(entry.enrname)));
                 } else if entry.rtekind == pg_sys::RTEKind::RTE_RELATION {
-                    raw_node::permissions(query, entry).requiredPerms = 0;
+                    // The plan has applied its policies, and must still find the rows that they now hide.
+                    let has_policies =
+                        super::relation::applies_policies(entry.relid.to_u32(), pg_sys::GetUserId().to_u32());
+                    let permissions = raw_node::permissions(query, entry);
+                    permissions.requiredPerms = 0;
+                    if has_policies {
+                        permissions.checkAsUser = BOOTSTRAP_SUPERUSER.into();
+                    }
                 }
             }
         }

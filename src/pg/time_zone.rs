@@ -51,10 +51,18 @@ fn parts(interval: &Value) -> Option<[i64; 3]> {
     Some([i32::from_ne_bytes(*months).into(), i32::from_ne_bytes(*days).into(), i64::from_ne_bytes(*time)])
 }
 
-/// The length of an interval that has no months and is positive, rounded up.
-pub fn seconds_of(interval: &Value) -> Option<i64> {
-    let [0, days, time] = parts(interval)? else { return None };
-    Some(days * 24 * 3600 + time / 1_000_000 + 1).filter(|seconds| (1..1 << 31).contains(seconds))
+/// The least and the most seconds that an interval of a lifetime or less can last, changes of the clocks aside.
+pub fn seconds_of(interval: &Value) -> Option<[i64; 2]> {
+    let [months, days, time] = parts(interval)?;
+    let [least, most] = [(28 * months).min(31 * months), (28 * months).max(31 * months)];
+    let seconds = |more_days, rounding| (days + more_days) * 24 * 3600 + time / 1_000_000 + rounding;
+    Some([seconds(least, -1), seconds(most, 1)]).filter(|ends| ends.iter().all(|seconds| seconds.abs() < 1 << 32))
+}
+
+/// The length by which an interval is compared with others: a month has 30 days, and a day 24 hours.
+pub fn microseconds_as_compared(interval: &Value) -> Option<i64> {
+    let [months, days, time] = parts(interval)?;
+    (months * 30 + days).checked_mul(24 * HOUR)?.checked_add(time).filter(|span| span.unsigned_abs() < 1 << 53)
 }
 
 /// Whether adding the interval can lead to an earlier time, as `1 month -29 days` can.

@@ -55,6 +55,7 @@ pub fn type_of(oid: u32, modifier: i32, collation: u32) -> Rc<Type> {
             },
             is_domain: base != oid,
             storable: entry.typtype != TYPTYPE_PSEUDO as std::ffi::c_char,
+            packs: None,
             equals: (entry.eq_opr != InvalidOid).then(|| lookup::operator_sql(entry.eq_opr.to_u32())),
             sortable: entry.cmp_proc != InvalidOid,
             hashable: entry.hash_extended_proc != InvalidOid,

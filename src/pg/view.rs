@@ -24,15 +24,35 @@ fn rewritten<T>(view: Oid, work: impl FnOnce(*mut Query, *const std::ffi::c_char
 
 /// Fails unless the query may be run. Evaluates nothing.
 pub fn check_rights(view: Oid) {
+    // SAFETY: the query is the rewriter's.
+    rewritten(view, |select, _| unsafe { has_rights(select, true) });
+}
+
+/// # Safety
+/// The query is valid, and has been rewritten.
+unsafe fn has_rights(select: *mut Query, must_have: bool) -> bool {
     // SAFETY: the lists are the rewriter's.
-    rewritten(view, |select, _| unsafe {
-        for query in raw_node::queries(select.cast()) {
+    unsafe {
+        raw_node::queries(select.cast()).into_iter().all(|query| {
             #[cfg(feature = "pg15")]
-            pg_sys::ExecCheckRTPerms((*query).rtable, true);
+            return pg_sys::ExecCheckRTPerms((*query).rtable, must_have);
             #[cfg(not(feature = "pg15"))]
-            pg_sys::ExecCheckPermissions((*query).rtable, (*query).rteperminfos, true);
-        }
-    });
+            pg_sys::ExecCheckPermissions((*query).rtable, (*query).rteperminfos, must_have)
+        })
+    }
+}
+
+/// Whether the current role may read all that a query does.
+///
+/// # Safety
+/// It is a valid SELECT that has not been rewritten.
+pub(super) unsafe fn may_run(select: *mut Query) -> bool {
+    // SAFETY: only a copy is changed, and a SELECT is rewritten into one query.
+    with_scratch_memory(|| unsafe {
+        let copy = raw_node::copy(select);
+        pg_sys::AcquireRewriteLocks(copy, true, false);
+        has_rights(raw_node::items(pg_sys::QueryRewrite(copy))[0], false)
+    })
 }
 
 /// The number of rows that the planner expects.

@@ -83,7 +83,9 @@ impl Refresh<'_> {
 
     /// States can hold rows that the query itself would have filtered out before failing on them.
     fn recompute(&self, reason: String) -> Outcome {
-        let Some(plan) = self.compiled.plan.as_ref().ok().filter(|plan| !plan.layouts().is_empty()) else {
+        let Some(plan) =
+            self.compiled.plan.as_ref().ok().filter(|plan| self.compiled.needs_its_plan || !plan.layouts().is_empty())
+        else {
             return self.plain(reason);
         };
         let outcome = self.attempt(|| {
@@ -162,6 +164,13 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
     }
     if request.is_fixed && capture::has_attached(id) {
         frontier.recompute = Some("capture began after the snapshot of the transaction that filled it".into());
+    }
+    // Its rows may now depend on the clock, so it stays due. The scheduler has to hear of that.
+    if compiled.parses_times && outcome.state_is_stale {
+        frontier.recompute = Some("it had a value that may have depended on the clock".into());
+    }
+    if compiled.parses_times && outcome.state_is_stale != frontier.position.state_is_stale {
+        capture::note_catalog_change();
     }
     let (xmax, running) = snapshot.horizon();
     frontier.position =

@@ -244,10 +244,10 @@ fn auto_takes_what_differential_refuses_and_says_so() {
 }
 
 #[test]
-fn a_recursive_cte_is_recomputed_and_labelled_so() {
+fn a_recursion_that_is_not_linear_is_recomputed_and_labelled_so() {
     let stream = Stream::new(
         "st",
-        "WITH RECURSIVE r AS (SELECT 1 AS id UNION SELECT s.v + 1 FROM r JOIN src s USING (id)) TABLE r",
+        "WITH RECURSIVE r AS (SELECT 1 AS id UNION (SELECT s.v + 1 FROM r JOIN src s USING (id) ORDER BY 1 LIMIT 1)) TABLE r",
     );
     let db = database_with(&[stream]);
     assert!(db.notices().concat().to_lowercase().contains("recursive"));

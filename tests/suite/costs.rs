@@ -34,8 +34,9 @@ fn rows_read_by_refresh(db: &Session, stream: Stream) -> i64 {
     let before = db.number(rows_read);
     db.refresh(stream);
     let read = db.number(rows_read) - before;
-    db.run("COMMIT");
+    // Within the transaction, the clock stands still.
     db.assert_maintained(stream);
+    db.run("COMMIT");
     read
 }
 
@@ -113,6 +114,37 @@ fn lookups_go_by_an_index() {
         "SELECT id, (SELECT price FROM tariff WHERE branch = l.branch AND since <= l.at ORDER BY since DESC LIMIT 1) FROM loan l",
         "INSERT INTO tariff VALUES (1, '2024-02-01 12:00', 5)",
     );
+}
+
+#[test]
+fn a_recursion_costs_the_rows_that_change() {
+    let db = library();
+    for union in ["UNION", "UNION ALL"] {
+        let query = format!(
+            "WITH RECURSIVE line AS (SELECT id, id AS top FROM member {union} SELECT m.id, top FROM line JOIN member m ON m.mentor = line.id)
+             SELECT top, sum(fee) FROM line JOIN loan ON member = line.id GROUP BY 1"
+        );
+        assert_cheap(
+            &db,
+            &query,
+            "UPDATE member SET mentor = mentor + 1 WHERE id = 6000; DELETE FROM member WHERE id = (SELECT max(id) FROM member)",
+        );
+    }
+}
+
+#[test]
+fn the_passing_of_time_costs_the_rows_that_it_changes() {
+    let db = library();
+    db.run("UPDATE loan SET at = now() - id * interval '1 hour'; ANALYZE loan");
+    for query in [
+        "SELECT id FROM loan WHERE now() - at < interval '30 days'",
+        "SELECT id, at + interval '2 months' > now() AS is_live FROM loan",
+        "SELECT id FROM loan WHERE coalesce(at, 'infinity') > now() - interval '1 year' AND at + fee * interval '1 hour' < now()",
+        "SELECT member, current_date - max(at)::date AS days, CASE WHEN max(at) < now() - interval '90 days' THEN 1 END FROM loan GROUP BY 1",
+        "SELECT branch, sum(fee), now() FROM loan GROUP BY 1",
+    ] {
+        assert_cheap(&db, query, CHANGE_LOAN);
+    }
 }
 
 #[test]

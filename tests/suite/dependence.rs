@@ -29,9 +29,12 @@ fn an_input_that_cannot_be_seen_is_refused_or_recomputed() {
     let db = database();
     db.run(
         "CREATE TABLE rate AS SELECT 10 AS percent;
-         CREATE FUNCTION current_rate() RETURNS int STABLE RETURN (SELECT percent FROM rate);
+         CREATE FUNCTION current_rate() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT percent FROM public.rate); END';
          CREATE FUNCTION tax(v int, percent int DEFAULT current_rate()) RETURNS int IMMUTABLE RETURN v * percent;
          CREATE FUNCTION waited(since date, until date DEFAULT current_date) RETURNS int IMMUTABLE RETURN until - since;
+         CREATE FUNCTION in_tokyo(day date) RETURNS text SET timezone = 'Asia/Tokyo' RETURN day::timestamptz::text;
+         CREATE FUNCTION twice() RETURNS int LANGUAGE sql AS 'SELECT 1; SELECT percent FROM public.rate';
+         CREATE FUNCTION sum_to(n int) RETURNS int LANGUAGE sql AS 'SELECT CASE n WHEN 0 THEN 0 ELSE n + public.sum_to(n - 1) END';
          CREATE TYPE state AS ENUM ('open');
          CREATE FUNCTION caption(state) RETURNS json RETURN (SELECT to_json(percent) FROM rate);
          CREATE CAST (state AS json) WITH FUNCTION caption;
@@ -45,8 +48,11 @@ fn an_input_that_cannot_be_seen_is_refused_or_recomputed() {
         (15, "concat(language)"),
         (15, "to_jsonb(ROW(class))"),
         (15, "to_jsonb(state)"),
-        (15, "words::date"),
-        (15, "(SELECT at FROM jsonb_to_record(doc) r (at date))"),
+        (15, "in_tokyo(day)"),
+        (15, "twice()"),
+        (15, "sum_to(v)"),
+        (15, "(v || ':00')::timetz"),
+        (15, "(SELECT at FROM json_to_record(doc::json) r (at date))"),
         (15, "current_setting('work_mem')"),
         (15, "current_user"),
         (16, "JSON_OBJECT('state': state RETURNING text)"),
@@ -61,6 +67,33 @@ fn an_input_that_cannot_be_seen_is_refused_or_recomputed() {
             db.assert_recomputes(stream);
             db.run(&stream.drop_sql());
         }
+    }
+}
+
+#[test]
+fn the_notice_says_how_to_declare_a_function_in_another_language() {
+    let (db, stream) = (database(), Stream::new("st", "SELECT id, doubled(v) FROM src"));
+    db.run("CREATE FUNCTION doubled(v int) RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 2 * v; END'");
+    db.create_in(Mode::Auto, stream);
+    let notice = db.notices().concat();
+    db.run(notice.split_once("run: ").and_then(|(_, rest)| rest.strip_suffix(')')).expect("it has a command"));
+    assert_working(&db, &[stream]);
+}
+
+#[test]
+fn the_validity_of_text_follows_its_type() {
+    let db = database();
+    if db.major_version() >= 16 {
+        let stream = Stream::new(
+            "st",
+            "SELECT pg_input_is_valid(label, 'public.state') AS a, pg_input_is_valid(label, 'date') AS b FROM dim",
+        );
+        db.run("CREATE TYPE state AS ENUM ('group 1')");
+        db.create(stream);
+        db.run("ALTER TYPE state ADD VALUE 'group 2'");
+        db.assert_refreshes(stream);
+        db.run("INSERT INTO dim VALUES (30, 'today'), (31, 'group 2')");
+        db.assert_incremental(stream);
     }
 }
 

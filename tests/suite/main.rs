@@ -22,6 +22,7 @@ mod keys;
 mod limits;
 mod messages;
 mod metrics;
+mod policies;
 mod random_queries;
 mod replication;
 mod roles;

@@ -32,7 +32,7 @@ impl Search {
             if number >= self.count + self.invalid.load(Relaxed) {
                 return;
             }
-            let mut recipe = Recipe::new(self.first_seed + number, windows);
+            let mut recipe = Recipe::new(self.first_seed + number, windows, self.variant.mode != Mode::Immediate);
             let case = recipe.case();
             match runner.run(&case, 0, 0) {
                 Ok(()) => drop(self.passed.fetch_add(1, Relaxed)),

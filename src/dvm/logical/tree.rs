@@ -117,6 +117,16 @@ pub enum Op {
     Limit(Limit),
     /// Turns its input into one value, as a subquery in an expression does.
     Collect(Collect, Column),
+    /// Its input's rows, which are stored, so that nothing above it can meet those that were left out below.
+    Barrier,
+    /// The rows of a recursive CTE, as its recursive term reads them. The first column is the level.
+    Working {
+        columns: Vec<Column>,
+        is_distinct: bool,
+    },
+    /// The rows of its first input, a `Working`, once they are just those that its second derives. It has the
+    /// columns of that one, in the same order.
+    Recursive(Vec<Column>),
     /// A query, giving `yields`, that is printed whole.
     Opaque {
         sql: String,
@@ -154,6 +164,9 @@ impl Node {
             Op::Aggregate(_) => "Aggregate",
             Op::Window(_) => "Window",
             Op::Limit(_) => "Limit",
+            Op::Barrier => "SecurityBarrier",
+            Op::Working { .. } => "WorkTable",
+            Op::Recursive(_) => "Recursion",
             Op::Collect(..) | Op::Opaque { .. } => "Subquery",
         }
     }
@@ -175,7 +188,8 @@ impl Op {
         let keys = |order: &[SortKey]| order.iter().map(|key| key.column.clone()).collect::<Columns>();
         match self {
             Self::Scan(_) | Self::Lateral { .. } | Self::Opaque { .. } => Columns::new(),
-            Self::Collect(Collect::Exists, _) => Columns::new(),
+            Self::Collect(Collect::Exists, _) | Self::Barrier | Self::Working { .. } => Columns::new(),
+            Self::Recursive(derived) => derived.iter().cloned().collect(),
             Self::Generate { reads, .. } => reads.clone(),
             Self::Filter(on) | Self::Join(on) | Self::Outer(_, on) | Self::Semi(_, on) => of(&mut on.iter()),
             Self::Map(computed) => of(&mut computed.iter().map(|(_, expr)| expr)),
@@ -193,6 +207,7 @@ impl Op {
         match self {
             Self::Scan(scan) => scan.fields.iter().map(|(column, _)| column.clone()).collect(),
             Self::Generate { yields, .. } | Self::Opaque { yields, .. } => yields.iter().cloned().collect(),
+            Self::Working { columns, .. } => columns.iter().cloned().collect(),
             Self::Map(computed) => computed.iter().map(|(column, _)| column.clone()).collect(),
             Self::Semi(Match::Mark(column), _) | Self::Collect(_, column) => [column.clone()].into(),
             Self::Union(columns) => columns.iter().map(|(column, _)| column.clone()).collect(),
@@ -206,7 +221,7 @@ impl Op {
     pub fn passes(&self, position: usize) -> bool {
         match self {
             Self::Union(_) | Self::Aggregate(_) | Self::Collect(..) | Self::Opaque { .. } => false,
-            Self::Semi(..) => position == 0,
+            Self::Semi(..) | Self::Recursive(_) => position == 0,
             _ => true,
         }
     }
@@ -297,7 +312,7 @@ impl OpTree {
 
     /// Whether the node's rows can differ between two refreshes.
     pub fn can_change(&self, id: NodeId) -> bool {
-        self.reachable(id).iter().any(|id| matches!(self[*id].op, Op::Scan(_) | Op::Opaque { .. }))
+        self.reachable(id).iter().any(|id| matches!(self[*id].op, Op::Scan(_) | Op::Opaque { .. } | Op::Working { .. }))
     }
 
     /// Whether the node always has exactly one row.

@@ -39,6 +39,7 @@ impl Operator for Rerun {
     fn describe(&self) -> Description {
         match &self.why {
             Afresh::Clock => Description::new("Clock", "evaluate"),
+            Afresh::NoRule(_) if self.tables.is_empty() => Description::new("Subquery", "constant"),
             Afresh::NoRule(what) => Description {
                 without_rule: Some(what.clone()),
                 ..Description::new("Subquery", "recompute").because(format!("{what} has no delta rule"))

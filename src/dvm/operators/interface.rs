@@ -99,11 +99,13 @@ pub struct Work<'a> {
     pub measured: Measured,
     /// The rows that left each node that the operator has taken the place of.
     pub absorbed: Vec<(NodeId, u64)>,
+    /// In a recursion: rows that it is to be given again, when their level has its turn.
+    pub deferred: Option<Delta>,
 }
 
 impl<'a> Work<'a> {
     pub fn new(inputs: &'a dyn Inputs, evaluate: &'a dyn Evaluate, state: Option<&'a dyn State>) -> Self {
-        Self { inputs, evaluate, state, measured: Measured::default(), absorbed: Vec::new() }
+        Self { inputs, evaluate, state, measured: Measured::default(), absorbed: Vec::new(), deferred: None }
     }
 
     pub fn state(&self) -> &'a dyn State {

@@ -7,7 +7,7 @@
 use super::{Context, Work};
 use crate::dvm::access::{self, Case};
 use crate::dvm::delta::Delta;
-use crate::dvm::expr::{Comparing, Comparison, Expr, JoinCondition};
+use crate::dvm::expr::{Bucket, Comparing, Comparison, Expr, JoinCondition};
 use crate::dvm::logical::tree::Op;
 use crate::dvm::sql::{self, Binary, Builtin, Input, JoinedBy, Name, Scalar, Select, Source, Unary, WEIGHT};
 use crate::dvm::types::Column;
@@ -208,8 +208,17 @@ impl Matching {
             other: Box::new(bound.clone()),
         };
         let must_be_less = matches!(comparison.relation, Comparing::Ordering { lesser, .. } if lesser != side);
-        let clamped = |bound: &Scalar, is_less: bool| {
-            let mut ends = [self.clamped.as_ref()?.into(), bound.clone()].map(|end: Scalar| end.unary(Unary::Clamped));
+        // What follows for an index, from the operand being at most the bound or at least that.
+        let implied = |bound: &Scalar, is_less: bool| {
+            let slack = comparison.local_time.as_ref().map_or(0, |local| 2 * local.slack);
+            let mut ends = match (&self.clamped, comparison.operands[1 - side].bucket.as_deref()) {
+                (Some(column), _) => [column.into(), bound.clone()].map(|end: Scalar| end.unary(Unary::Clamped)),
+                (_, Some(Bucket { column, reach: [before, after] })) => [
+                    column.into(),
+                    bound.clone().unary(Unary::Shifted(if is_less { after + slack } else { -before - slack })),
+                ],
+                _ => return None,
+            };
             ends.rotate_left(usize::from(!is_less));
             Some(Scalar::Binary(Binary::AtMost, ends.into()))
         };
@@ -220,7 +229,7 @@ impl Matching {
                 .filter(fails.iter().map(|bound| test(bound, true)))
                 .filter([test(passes, false)])
                 .filter(
-                    fails.iter().filter_map(|bound| clamped(bound, !must_be_less)).chain(clamped(passes, must_be_less)),
+                    fails.iter().filter_map(|bound| implied(bound, !must_be_less)).chain(implied(passes, must_be_less)),
                 );
             queries.extend(self.as_it_was(rows, left, weight.into()));
         }

@@ -10,6 +10,7 @@ pub mod join;
 pub mod lateral;
 pub mod linear;
 mod matching;
+pub mod recursion;
 pub mod scan;
 pub mod semi_join;
 pub mod stored;

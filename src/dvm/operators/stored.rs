@@ -79,7 +79,7 @@ impl StoredRows {
     }
 
     /// Applies a change of the state, and returns the node's delta.
-    fn store(&self, change: Delta, work: &mut Work) -> Option<Delta> {
+    pub fn store(&self, change: Delta, work: &mut Work) -> Option<Delta> {
         let layout = &self.layout;
         let (mut placer, mut rows, positions) =
             (layout.placer(work.evaluate), work.sorter(), change.positions(&layout.columns));

@@ -3,6 +3,7 @@
 mod choose;
 mod cliffs;
 mod explain;
+mod fixpoint;
 mod hot_keys;
 mod plan;
 mod probes;

@@ -1,6 +1,7 @@
 //! A plan is a value. What a refresh runs, what EXPLAIN shows and what is stored are all read from it.
 
 use super::choose::choose;
+use super::fixpoint::Loop;
 use super::hot_keys;
 use crate::dvm::logical::passes::statistics::Statistics;
 use crate::dvm::logical::passes::{self, keys, prune, top_n};
@@ -29,6 +30,8 @@ pub struct Plan {
     /// Each after its inputs.
     pub(super) operators: BTreeMap<NodeId, Box<dyn Operator>>,
     pub(super) turns: Vec<Turn>,
+    /// By the node of each recursive CTE.
+    pub(super) loops: BTreeMap<NodeId, Loop>,
     pub(super) hot_keys: Vec<(NodeId, Cliff)>,
     /// The positions of the result's columns that tell its rows apart.
     pub key: Option<Vec<usize>>,
@@ -60,18 +63,15 @@ impl Plan {
         let (mut operators, mut tables) = (BTreeMap::new(), BTreeMap::new());
         for id in order {
             let named = context.tree[id].inputs.iter().map(|input| tables[input]).fold(0, usize::saturating_add).max(1);
+            let named = if matches!(context.tree[id].op, Op::Recursive(_)) { 1 } else { named };
             let operator = choose(&context, id, named);
             tables.insert(id, if operator.layout().is_some() { 1 } else { named });
             enter(&mut context, id, operator.layout())?;
             operators.insert(id, operator);
         }
-        Ok(Self {
-            turns: turns(&operators, root),
-            hot_keys: hot_keys::find(&context, statistics),
-            context,
-            operators,
-            key,
-        })
+        let turns = turns(&operators, root);
+        let loops = operators.keys().filter_map(|id| Some((*id, Loop::of(&context.tree, *id, &turns)?))).collect();
+        Ok(Self { turns, loops, hot_keys: hot_keys::find(&context, statistics), context, operators, key })
     }
 
     /// The states, each after those that its operator reads.

@@ -1,6 +1,6 @@
 //! Takes a plan through one refresh: operator by operator from the changes, or state by state afresh.
 
-use super::plan::Plan;
+use super::plan::{Plan, Turn};
 use crate::batch::{Value, pick};
 use crate::dvm::delta::Delta;
 use crate::dvm::evaluate::Evaluate;
@@ -30,8 +30,10 @@ pub trait Host {
 
 /// One refresh of a plan.
 pub struct Run<'a> {
-    plan: &'a Plan,
-    host: &'a dyn Host,
+    pub(super) plan: &'a Plan,
+    pub(super) host: &'a dyn Host,
+    /// What the last operator has put off.
+    pub(super) deferred: Option<Delta>,
     pub measurements: Measurements,
     /// Why a part had to be computed afresh.
     pub recomputed: Option<String>,
@@ -44,18 +46,14 @@ type Visit<'a> = &'a mut dyn FnMut(&[Value], i64);
 
 impl<'a> Run<'a> {
     pub fn new(plan: &'a Plan, host: &'a dyn Host) -> Self {
-        Self { plan, host, measurements: Measurements::new(), recomputed: None, filled: None }
+        Self { plan, host, deferred: None, measurements: Measurements::new(), recomputed: None, filled: None }
     }
 
     /// Brings the states up to date, and visits the change of the result.
     pub fn differential(&mut self, visit: Visit) {
         let (plan, mut deltas) = (self.plan, HashMap::<NodeId, Delta>::new());
         for turn in &plan.turns {
-            let changes: Vec<_> = turn.reads.iter().map(|input| deltas.get(input).cloned()).collect();
-            turn.releases.iter().for_each(|input| _ = deltas.remove(input));
-            if changes.is_empty() || changes.iter().any(Option::is_some) {
-                deltas.extend(self.step(turn.id, &changes).map(|delta| (turn.id, delta)));
-            }
+            self.take_turn(turn, &mut deltas);
         }
         let (Counts { inserted, updated, deleted }, root) = (self.host.taken(), plan.context.root);
         for id in [plan.context.tree[root].inputs[0], root] {
@@ -64,7 +62,18 @@ impl<'a> Run<'a> {
         self.visit_result(deltas.remove(&root), visit);
     }
 
-    fn step(&mut self, id: NodeId, changes: &[Option<Delta>]) -> Option<Delta> {
+    pub(super) fn take_turn(&mut self, turn: &Turn, deltas: &mut HashMap<NodeId, Delta>) {
+        let mut changes: Vec<_> = turn.reads.iter().map(|input| deltas.get(input).cloned()).collect();
+        turn.releases.iter().for_each(|input| _ = deltas.remove(input));
+        if let Some(cycle) = self.plan.loops.get(&turn.id) {
+            changes[0] = self.change_of_levels(cycle, changes[0].take());
+        }
+        if changes.is_empty() || changes.iter().any(Option::is_some) {
+            deltas.extend(self.step(turn.id, &changes).map(|delta| (turn.id, delta)));
+        }
+    }
+
+    pub(super) fn step(&mut self, id: NodeId, changes: &[Option<Delta>]) -> Option<Delta> {
         let operator = &self.plan.operators[&id];
         if operator.layout().is_some()
             && !changes.is_empty()
@@ -89,7 +98,16 @@ impl<'a> Run<'a> {
     /// Fills all states again.
     pub fn fill(&mut self) {
         let (plan, host) = (self.plan, self.host);
-        for (&id, layout) in plan.layouts() {
+        for &id in plan.operators.keys() {
+            // Until now its rows have been left out, so that all that the terms give is the first level.
+            if let Some(cycle) = plan.loops.get(&id) {
+                host.refill(&plan.layouts()[&cycle.working], &mut || {
+                    let first = Select::of(&plan.context.planned[&cycle.terms]).select(&cycle.derived).weighted(1);
+                    let first = self.measure(id, |work| work.sum([first], &cycle.derived));
+                    self.go_round(cycle, first, &mut |_| ());
+                });
+            }
+            let Some(layout) = plan.layouts().get(&id) else { continue };
             host.refill(layout, &mut || {
                 self.filled = self.measure(id, |work| {
                     let filled = plan.operators[&id].fill(work);
@@ -116,16 +134,17 @@ impl<'a> Run<'a> {
         let (mut turn, mut outcome) = (Some(turn), None);
         let mut run = |state: Option<&dyn State>| {
             let mut work = Work::new(host.inputs(), host.evaluate(), state);
-            outcome = turn.take().map(|turn| (turn(&mut work), work.measured, work.absorbed));
+            outcome = turn.take().map(|turn| (turn(&mut work), work.measured, work.absorbed, work.deferred));
         };
         match self.plan.layouts().get(&id) {
             Some(layout) => host.with_state(layout, &mut |state| run(Some(state))),
             None => run(None),
         }
-        let (result, measured, absorbed) = outcome.expect("the host lends the state");
+        let (result, measured, absorbed, deferred) = outcome.expect("the host lends the state");
+        self.deferred = deferred;
         let (ms, after) = (start.elapsed().as_secs_f64() * 1000.0, host.buffer_usage());
         let (buffer_hits, buffer_misses) = (after[0] - before[0], after[1] - before[1]);
-        self.measurements.insert(id.0, Measured { ms, buffer_hits, buffer_misses, ..measured });
+        self.measurements.entry(id.0).or_default().add(Measured { ms, buffer_hits, buffer_misses, ..measured });
         absorbed.into_iter().for_each(|(node, rows)| self.measurements.entry(node.0).or_default().rows = rows);
         result
     }

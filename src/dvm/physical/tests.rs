@@ -5,7 +5,7 @@ use crate::batch::testing::{or_null, seeded};
 use crate::batch::{Row, Value};
 use crate::dvm::accumulators::{Function, Method};
 use crate::dvm::expr::{Comparing, Comparison, Expr, SortKey};
-use crate::dvm::kernel::Kernel;
+use crate::dvm::kernel::{Arithmetic, Kernel, Number};
 use crate::dvm::logical::aggregate::{AggregateCall, Rule};
 use crate::dvm::logical::frame::{Bound, Frame};
 use crate::dvm::logical::passes::statistics::Spread;
@@ -33,6 +33,8 @@ type Rows = (NodeId, Vec<Column>);
 struct Query {
     tree: OpTree,
     texts: BTreeMap<String, Select>,
+    /// The same rows, if no plain query of the tree can give them.
+    unrolled: Option<Rows>,
 }
 
 fn storable(ty: Rc<Type>) -> Rc<Type> {
@@ -43,7 +45,7 @@ impl Query {
     fn new() -> Self {
         let [boolean, bigint, bytes] =
             [ty(Family::Ordinal, 1), ty(Family::Integer, 8), ty(Family::Other, -1)].map(storable);
-        Self { tree: OpTree::new(Builtins { boolean, bigint, bytes }), texts: BTreeMap::new() }
+        Self { tree: OpTree::new(Builtins { boolean, bigint, bytes }), texts: BTreeMap::new(), unrolled: None }
     }
 
     /// Only the first table has indexes.
@@ -106,7 +108,8 @@ fn assert_maintained(strategies: &[&str], build: impl Fn(&mut Query) -> Rows) {
         let [vectorized_aggregates, incremental_windows, cost_based_planning, takes_rows, is_cramped] = flags;
         let mut query = Query::new();
         let (root, columns) = build(&mut query);
-        let afresh = Select::of(&query.recomputed(root)).select(&columns);
+        let (plain, wanted) = query.unrolled.clone().unwrap_or((root, columns.clone()));
+        let afresh = Select::of(&query.recomputed(plain)).select(&wanted);
         let switches = Switches { vectorized_aggregates, incremental_windows, cost_based_planning };
         let plan = Plan::new(query.tree, (root, columns), "state", switches, &|_, _| Spread {
             rows: 1,
@@ -253,6 +256,50 @@ fn a_bound_that_moves() {
         let (bound, most) = query.group(right, &[], vec![call]);
         (query.tree.semi(Match::Anti, left, bound, vec![query.compare(&value, Ordering::Less, &most[0])]), vec![id])
     });
+}
+
+/// From the ids of the first table, along edges from an id of the second to its group. With UNION ALL, an
+/// edge has to lead downward. So no way that matters has more than four edges.
+#[test]
+fn a_recursion_with_and_without_cycles() {
+    for (is_distinct, strategy) in [(true, "derivations_by_level"), (false, "rows_by_level")] {
+        assert_maintained(&[strategy], |query| {
+            let step = |query: &mut Query, (rows, from): Rows| {
+                let (edges, [id, group, _]) = query.scan(1);
+                let mut on = vec![query.compare(&from[0], Ordering::Equal, &id)];
+                on.extend((!is_distinct).then(|| query.compare(&group, Ordering::Less, &id)));
+                (query.tree.join(vec![rows, edges], on), vec![group])
+            };
+            let (start, [id, ..]) = query.scan(0);
+            let mut levels = vec![(start, vec![id.clone()])];
+            for level in 0..4 {
+                levels.push(step(query, levels[level].clone()));
+            }
+            let (all, nodes) = query.tree.union(levels);
+            query.unrolled = Some((if is_distinct { query.tree.distinct(all, nodes.clone()) } else { all }, nodes));
+
+            let bigint = query.tree.types.bigint.clone();
+            let columns = vec![query.tree.column(&bigint), query.tree.column(&id.ty)];
+            let working = query.tree.add(Op::Working { columns: columns.clone(), is_distinct }, []);
+            let (next, to) = step(query, (working, columns[1..].to_vec()));
+            let one = || Kernel::Constant(Some(1), None);
+            let more = Kernel::Arithmetic(
+                Arithmetic::Add,
+                Number::Integer { bits: 64 },
+                [Kernel::Column(columns[0].clone()), one()].into(),
+            );
+            let terms = [(start, one(), &columns[..0], id), (next, more, &columns[..1], to[0].clone())].map(
+                |(mut rows, kernel, reads, node)| {
+                    let level = query
+                        .tree
+                        .compute(&mut rows, Expr { kernel: Some(kernel), ..Expr::new("level", &bigint, reads) });
+                    (rows, vec![level, node])
+                },
+            );
+            let (terms, derived) = query.tree.union(terms.into());
+            (query.tree.add(Op::Recursive(derived), [working, terms]), columns[1..].to_vec())
+        });
+    }
 }
 
 #[test]

@@ -165,6 +165,9 @@ impl Printer<'_> {
             Scalar::Same(ty, operands) => self.infix(ty.equals.as_deref().unwrap_or("="), operands),
             Scalar::Unary(function, value) => {
                 let (before, after) = match function {
+                    Unary::Shifted(seconds) => {
+                        return self.put("(").scalar(value).put(format_args!(" + interval '{seconds} s')"));
+                    }
                     Unary::Negative => ("(- ", ")"),
                     Unary::Not => ("(NOT ", ")"),
                     Unary::IsNull => ("(", " IS NOT DISTINCT FROM NULL)"),

@@ -36,6 +36,8 @@ pub enum Unary {
     IsNotTrue,
     /// A number cut down to a few dozen digits, which keeps the order of numbers.
     Clamped,
+    /// A time, so many seconds later.
+    Shifted(i64),
     ToBigint,
 }
 

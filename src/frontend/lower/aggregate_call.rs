@@ -53,7 +53,8 @@ impl<'a> Lowering<'a> {
     pub fn call(&mut self, written: Aggref<'a>, leading: Option<i64>, input: &mut NodeId) -> Lowered<AggregateCall> {
         // This is a copy: lowering changes subqueries, and the call is still to be compared with its uses.
         let call = written.without_json_formats();
-        let column = self.column_for(call.node());
+        let ty = self.stored_type(call.node().value_type());
+        let column = self.tree.column(&ty);
         match self.fold(call, input)? {
             Some(fold) => Ok(AggregateCall::folded(column, fold)),
             None => self.unfolded(call, column, leading, input),
@@ -77,9 +78,7 @@ impl<'a> Lowering<'a> {
             let argument = Some(self.tree.compute(input, point.infallible()));
             return Ok(Some(Fold { function: Function::Regression(wanted), name, argument, distinct: false }));
         }
-        // DISTINCT stores its arguments, which an anonymous record cannot be.
-        let can_store = !call.is_distinct() || ty.as_ref().is_some_and(|ty| ty.storable);
-        let is_simple = arguments.len() <= 1 && !call.is_ordered_set() && can_store;
+        let is_simple = arguments.len() <= 1 && !call.is_ordered_set();
         let Some(function) = fold_function(call.function(), ty.as_deref()).filter(|_| is_simple) else {
             return Ok(None);
         };
@@ -127,7 +126,7 @@ impl<'a> Lowering<'a> {
         if !bound.has_order() && !bound.is_distinct() && !bound.is_star() {
             bound = bound.with_order(&self.inherited_order());
         }
-        let (sql, columns) = self.print(bound.node());
+        let (sql, columns) = self.print(self.packed(bound.node()));
         let risk = if matches!(rule, Rule::Distinct | Rule::Reread { .. }) { risk(bound.node()) } else { Risk::None };
         Ok(AggregateCall { expr: Expr { risk, ..Expr::new(sql, &column.ty, &columns) }, column, rule })
     }
@@ -143,7 +142,7 @@ impl<'a> Lowering<'a> {
         let is_variable = |argument: &TargetEntry| argument.value().contains::<Var>() || !is_plain(argument.value());
         let mut held = Vec::new();
         for argument in call.arguments().into_iter().filter(is_variable) {
-            let (value, ty) = (argument.value(), self.type_of(argument.value()));
+            let (value, ty) = (argument.value(), self.stored_type(argument.value().value_type()));
             if !ty.storable
                 || argument.reference() != 0 && !ty.sortable
                 || filter.is_some() && !guard::may_be_null(value)
@@ -163,7 +162,10 @@ impl<'a> Lowering<'a> {
 
     fn percentiles(&mut self, call: Aggref<'a>, order: Vec<SortKey>, input: &mut NodeId) -> Lowered<Option<Rule>> {
         let (&[given], [order]) = (&call.direct_arguments()[..], &order[..]) else { return Ok(None) };
-        let given = is_plain(given).then(|| self.bind(given, input)).transpose()?.and_then(constant);
+        let given = (is_plain(given) && order.column.ty.packs.is_none())
+            .then(|| self.bind(given, input))
+            .transpose()?
+            .and_then(constant);
         let is_valid = |fractions: &Vec<f64>| {
             (1..=MAX_FRACTIONS).contains(&fractions.len())
                 && fractions.iter().all(|fraction| (0.0..=1.0).contains(fraction))
@@ -184,7 +186,7 @@ impl<'a> Lowering<'a> {
         input: &mut NodeId,
     ) -> Lowered<Option<Column>> {
         let Some(filter) = filter else {
-            let value = self.bind_optional(argument, input)?.map(|bound| self.shaped(bound));
+            let value = self.bind_optional(argument, input)?.map(|bound| self.stored(bound, Self::shaped));
             return Ok(value.map(|value| self.tree.compute(input, value)));
         };
         let filter = self.bind_condition(filter, input)?;
@@ -194,7 +196,8 @@ impl<'a> Lowering<'a> {
         };
         // The NULL of a domain could break its constraints.
         let value = build::as_base_type(value);
-        let filtered = self.shaped(build::case(&[(filter, value)], build::null(self.memory, value.value_type())));
+        let filtered = build::case(&[(filter, value)], build::null(self.memory, value.value_type()));
+        let filtered = self.stored(filtered, Self::shaped);
         Ok(Some(self.tree.compute(input, filtered)))
     }
 
@@ -202,7 +205,7 @@ impl<'a> Lowering<'a> {
     fn inherited_order(&mut self) -> Vec<OrderKey<'a>> {
         let keys = self.scope().order.clone().into_iter().map(|key| {
             let operator = if key.descending { lookup::greater_operator } else { lookup::less_operator };
-            let operator = operator(key.column.ty.oid).expect("the rows were sorted by it");
+            let operator = operator(key.column.ty.unpacked_oid()).expect("the rows were sorted by it");
             OrderKey { value: self.placeholder(&key.column), operator, nulls_first: key.nulls_first }
         });
         keys.collect()

@@ -1,8 +1,9 @@
-//! Recognises the expressions that round a time: `date_trunc`, `date_bin` and casts, in any zone.
+//! Recognises the expressions that round or shift a time: `date_trunc`, `date_bin`, casts, in any zone,
+//! and the adding of a constant.
 
 use crate::dvm::expr::Bucket;
 use crate::dvm::types::Column;
-use crate::pg::node::{Const, Kind, Node};
+use crate::pg::node::{Const, Kind, Node, OpExpr};
 use crate::pg::{self, lookup, oids, text};
 use std::collections::HashMap;
 
@@ -31,6 +32,24 @@ fn is_named(zone: Const) -> bool {
     text::of(&zone.value()).is_some_and(|name| !name.contains(|letter: char| letter.is_ascii_digit()))
 }
 
+fn shifted(call: OpExpr, columns: &HashMap<u32, Column>) -> Option<Bucket> {
+    let (name, [a, b]) = (lookup::operator_name(call.operator()), <[Node; 2]>::try_from(call.operands()).ok()?);
+    let (time, shift) = if name == "+" && a.is::<Const>() { (b, a.cast::<Const>()?) } else { (a, b.cast()?) };
+    let [least, most] = match shift.type_oid() {
+        _ if !lookup::is_builtin(call.operator()) => return None,
+        oids::INTERVAL => pg::seconds_of(&shift.value())?,
+        oids::INT4 => [shift.value().word().filter(|days| days.abs() < 20_000)? * DAY; 2],
+        _ => return None,
+    };
+    let (Bucket { column, reach: [before, after] }, slack) = (derive(time, columns)?, 2 * pg::largest_clock_change());
+    let [earlier, later] = match name.as_str() {
+        "+" => [most, -least],
+        "-" => [-least, most],
+        _ => return None,
+    };
+    Some(Bucket { column, reach: [before + earlier + slack, after + later + slack] })
+}
+
 /// A time with no zone stands for its instant in the session's. `node` is bound, and its constants are
 /// folded.
 pub fn derive(node: Node, columns: &HashMap<u32, Column>) -> Option<Bucket> {
@@ -38,6 +57,7 @@ pub fn derive(node: Node, columns: &HashMap<u32, Column>) -> Option<Bucket> {
     let call = match Some(node).filter(is_time)?.kind() {
         Kind::Var(var) => return Some(Bucket { column: columns[&(var.entry() as u32)].clone(), reach: [0; 2] }),
         Kind::FuncExpr(call) => call,
+        Kind::OpExpr(call) => return shifted(call, columns),
         _ => return None,
     };
     pg::check_stack_depth();
@@ -51,7 +71,7 @@ pub fn derive(node: Node, columns: &HashMap<u32, Column>) -> Option<Bucket> {
             width @ ..DAY => (time, width, 0),
             width => (time, width, if arguments.len() == 3 { ANY_ZONE } else { clock_change(time) }),
         },
-        ("date_bin", &[_, time, _]) => (time, constant(2).and(pg::seconds_of(&constant(0)?.value()))?, 0),
+        ("date_bin", &[_, time, _]) => (time, constant(2).and(pg::seconds_of(&constant(0)?.value()))?[1], 0),
         ("date", &[time]) => (time, DAY, clock_change(time)),
         ("timestamp" | "timestamptz", &[time]) => (time, 0, clock_change(time)),
         ("timezone", &[zone, time]) if zone.type_oid() == oids::TEXT && is_named(constant(0)?) => {

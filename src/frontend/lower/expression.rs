@@ -1,7 +1,7 @@
 //! Binds and prints scalar expressions.
 
 use super::predicate::is_plain;
-use super::{Lowered, Lowering, bucket, guard, json, kernel, no_rule, risk};
+use super::{Lowered, Lowering, bucket, guard, json, kernel, no_rule, record, risk};
 use crate::dvm::expr::Expr;
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::sql::{Scalar, print_scalar};
@@ -47,7 +47,8 @@ impl<'a> Lowering<'a> {
     pub fn placeholder(&mut self, column: &Column) -> Node<'a> {
         self.placeholders.insert(column.id, column.clone());
         let Type { oid, modifier, collation, .. } = *column.ty;
-        build::variable(self.memory, column.id as i32, ValueType { oid, modifier, collation })
+        let value = build::variable(self.memory, column.id as i32, ValueType { oid, modifier, collation });
+        column.ty.packs.map_or(value, |record| self.unpacked(value, record))
     }
 
     /// Binds an expression. Its subqueries are joined to `input`.
@@ -57,6 +58,9 @@ impl<'a> Lowering<'a> {
             // A parameter is a column of the subquery itself.
             return Ok(if node.is::<Param>() { value } else { self.masked(value, 0) });
         }
+        if let Some(bound) = self.bind_timed(node, input)? {
+            return Ok(bound);
+        }
         if let Some(what) = volatility::clock(node) {
             return Err(Obstacle::Clock(what));
         }
@@ -65,6 +69,8 @@ impl<'a> Lowering<'a> {
         }
         match node.kind() {
             Kind::Var(var) => self.bind_var(var, input),
+            Kind::Param(parameter) if parameter.is_argument() => self.bind_argument(parameter),
+            Kind::FuncExpr(call) if call.body().is_some() => self.bind_call(call, Self::bind, input),
             Kind::SubLink(link) => self.detached(|this| this.sublink(link, input)),
             Kind::Aggref(call) => self.bind_aggregate(node, call.levels_up()),
             Kind::GroupingFunc(call) => self.bind_aggregate(node, call.levels_up()),
@@ -88,12 +94,16 @@ impl<'a> Lowering<'a> {
         self.may_fail |= self.scopes.iter().any(|scope| scope.is_detached) && guard::may_fail(node);
         let bound = node.map_children(&mut |child| self.bind(child, input))?;
         self.may_fail = outside;
-        if let Some(field) = bound.cast::<FieldSelect>()
-            && field.row().cast::<Var>().is_some_and(|row| row.type_oid() == oids::RECORD)
-        {
-            return no_rule("a field of an anonymous record");
+        match bound.cast::<FieldSelect>() {
+            Some(field) if field.row().type_oid() == oids::RECORD => {
+                // The NULL that tells the field's type could break a domain's constraints.
+                if lookup::base_type(bound.type_oid()) != bound.type_oid() {
+                    return no_rule("a field of an anonymous record that is of a domain");
+                }
+                Ok(self.field(field))
+            }
+            _ => Ok(bound),
         }
-        Ok(bound)
     }
 
     fn bind_var(&mut self, var: Var<'a>, input: &mut NodeId) -> Lowered<Node<'a>> {
@@ -116,7 +126,7 @@ impl<'a> Lowering<'a> {
     /// A bound expression as the deparser prints it, and the columns that it reads.
     pub fn print(&self, bound: Node) -> (String, Vec<Column>) {
         let mut columns = Vec::new();
-        let sql = bound.sql(|id| {
+        let sql = self.printable(bound).sql(|id| {
             let column = &self.placeholders[&(id as u32)];
             columns.push(column.clone());
             column.to_string()
@@ -166,15 +176,34 @@ impl<'a> Lowering<'a> {
         Ok(self.expr(bound))
     }
 
-    /// Makes an expression a column of `input`.
+    /// Makes an expression a column of `input` that a state could hold.
     pub fn compute(&mut self, node: Node<'a>, input: &mut NodeId) -> Lowered<Column> {
-        let expr = self.lower(node, input)?;
+        let bound = self.bind(node, input)?;
+        let expr = self.stored(bound, Self::expr);
         Ok(self.tree.compute(input, expr))
+    }
+
+    /// A bound expression as `print` makes it, but packed if need be.
+    pub fn stored(&mut self, bound: Node, print: fn(&mut Self, Node) -> Expr) -> Expr {
+        if !record::is_anonymous(bound.type_oid()) {
+            return print(self, bound);
+        }
+        Expr { ty: self.stored_type(bound.value_type()), ..self.expr(self.packed(bound)) }
+    }
+
+    /// Makes columns of `input` that hold these, as of those types.
+    pub fn converted(&mut self, input: &mut NodeId, columns: &[Column], types: &[Rc<Type>]) -> Vec<Column> {
+        let convert = |(column, ty)| {
+            let bound = self.placeholder(column);
+            let converted = self.convert(bound, ty);
+            self.tree.compute(input, converted)
+        };
+        columns.iter().zip(types).map(convert).collect()
     }
 
     /// The expression as one of type `ty`, which it can be implicitly converted to.
     pub fn convert(&mut self, bound: Node, ty: &Rc<Type>) -> Expr {
-        let mut expr = self.expr(build::coerced(bound, ty.oid));
+        let mut expr = self.stored(build::coerced(bound, ty.unpacked_oid()), Self::expr);
         if expr.ty.collation != ty.collation {
             expr.sql = format!("({expr} COLLATE {})", lookup::collation_sql(ty.collation));
         }

@@ -95,6 +95,10 @@ impl<'a> Lowering<'a> {
         let entry = self.scope().query.entry(index);
         let output = match entry.kind() {
             EntryKind::Relation => return self.scan(entry, index),
+            EntryKind::Subquery if entry.is_barrier() => {
+                let output = self.query(entry.subquery())?;
+                Output { node: self.tree.add(Op::Barrier, [output.node]), ..output }
+            }
             EntryKind::Subquery => self.query(entry.subquery())?,
             EntryKind::Cte => self.cte(entry)?,
             EntryKind::Functions | EntryKind::Values | EntryKind::TableFunction => return self.generator(entry, index),
@@ -162,6 +166,10 @@ impl<'a> Lowering<'a> {
             let column = self.tree.compute(&mut rows, value);
             self.scope().columns.insert((index, attribute.number), column);
         }
+        for policy in entry.policies() {
+            rows = self.restrict(rows, Some(policy))?;
+            rows = self.tree.add(Op::Barrier, [rows]);
+        }
         Ok(rows)
     }
 
@@ -180,7 +188,8 @@ impl<'a> Lowering<'a> {
             is_only_reader = cte.readers() == 1 && entry.cte_levels_up() == 0;
             Ok(output)
         })?;
-        if is_only_reader {
+        // The recursive term has to pass the level on.
+        if is_only_reader || entry.is_self_reference() {
             return Ok(shared);
         }
         let ordinals = self.ordinals_of(shared.node);

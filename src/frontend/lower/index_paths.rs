@@ -90,13 +90,18 @@ impl Lowering<'_> {
     }
 }
 
-/// For an equality of a time bucket, at `side`, with another time.
-fn bucket_range(expr: &Expr, side: usize) -> Option<IndexPath> {
-    let comparison = expr.comparison.as_ref().filter(|test| test.relation == Comparing::Equal)?;
+/// For a comparison of a time bucket, at `side`, with another time.
+pub fn bucket_range(expr: &Expr, side: usize) -> Option<IndexPath> {
+    let comparison = expr.comparison.as_ref()?;
     let [own, other] = [side, 1 - side].map(|side| &comparison.operands[side]);
     let mut bucket = own.bucket.as_deref()?.clone();
     if own.ty.oid != other.ty.oid {
         bucket.reach = bucket.reach.map(|seconds| seconds + 2 * crate::pg::largest_clock_change());
     }
-    Some(IndexPath { implied: Some(bucket.around(other, &expr.ty)), column: bucket.column, access: Access::Range })
+    let implied = match comparison.relation {
+        Comparing::Equal => bucket.around(other, &expr.ty),
+        Comparing::Ordering { lesser, .. } => bucket.bounded(other, lesser == side, &expr.ty),
+        Comparing::Unequal => return None,
+    };
+    Some(IndexPath { implied: Some(implied), column: bucket.column, access: Access::Range })
 }

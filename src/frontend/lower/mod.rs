@@ -6,7 +6,9 @@
 
 mod aggregate;
 mod aggregate_call;
+mod bound;
 mod bucket;
+mod call;
 mod comparison;
 mod expression;
 mod from;
@@ -16,23 +18,29 @@ mod index_paths;
 mod json;
 mod kernel;
 mod predicate;
-mod recursive;
+mod printable;
+mod printed_cte;
+mod record;
+mod recursion;
 mod risk;
 mod select;
 mod set_operation;
 mod set_order;
 mod shape;
 mod sublink;
+mod trail;
 mod whole_row;
 mod window;
 
 use super::survey::{Expanded, Obstacle};
+use super::volatility;
 use crate::dvm::expr::SortKey;
 use crate::dvm::logical::tree::{NodeId, OpTree, Table};
 use crate::dvm::types::{Column, Type};
 use crate::pg::node::{Memory, Node, Query, ValueType};
 use crate::pg::relation::SourceId;
 use crate::pg::{self, Oid};
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -88,15 +96,24 @@ struct Lowering<'a> {
     may_fail: bool,
     /// The columns that number the rows of set-returning functions.
     ordinals: Vec<Column>,
+    /// Of the calls whose bodies are being lowered, the innermost last.
+    arguments: Vec<call::Arguments<'a>>,
+    reads_clock: bool,
+    /// The query makes times of text, which is then checked first.
+    parses_times: bool,
+    helpers: OnceCell<record::Helpers>,
 }
 
 /// Gives the positions of the columns that tell a table's rows apart, if it is a stream table.
 pub type KeyOf = fn(Oid) -> Option<Vec<usize>>;
 
 /// The tree, its root and the query's columns. Constants are printed under the current settings.
-pub fn lower(query: Expanded, key_of: KeyOf) -> Result<(OpTree, NodeId, Vec<Column>), Obstacle> {
+pub fn lower(
+    Expanded { query, parses_times }: Expanded,
+    key_of: KeyOf,
+) -> Result<(OpTree, NodeId, Vec<Column>), Obstacle> {
     let mut lowering = Lowering {
-        memory: query.0.node().memory(),
+        memory: query.node().memory(),
         tree: OpTree::new(pg::builtins()),
         scopes: Vec::new(),
         computed: HashMap::new(),
@@ -106,8 +123,12 @@ pub fn lower(query: Expanded, key_of: KeyOf) -> Result<(OpTree, NodeId, Vec<Colu
         key_of,
         may_fail: false,
         ordinals: Vec::new(),
+        arguments: Vec::new(),
+        reads_clock: volatility::reads_clock(query.node()),
+        parses_times,
+        helpers: OnceCell::new(),
     };
-    let output = lowering.query(query.0)?;
+    let output = lowering.query(query)?;
     Ok((lowering.tree, output.node, output.columns))
 }
 

@@ -1,12 +1,13 @@
 //! Lowers conditions, where NULL counts as false. That lets subqueries and comparisons with the
 //! clock become semi joins.
 
+use super::bound::MovingBound;
 use super::{Lowered, Lowering, no_rule};
 use crate::dvm::expr::Expr;
-use crate::dvm::logical::tree::{Afresh, Match, NodeId, Op};
+use crate::dvm::logical::tree::{Match, NodeId};
 use crate::frontend::volatility;
 use crate::pg;
-use crate::pg::node::{BoolExpr, Kind, Logic, Node, OpExpr, SubLink, SubLinkKind, build};
+use crate::pg::node::{BoolExpr, FuncExpr, Logic, Node, SubLink, SubLinkKind, build};
 
 /// The operands of an AND, OR or NOT.
 fn operands(node: Node<'_>, operator: Logic) -> Option<Vec<Node<'_>>> {
@@ -28,23 +29,6 @@ fn common_conjuncts<'a>(node: Node<'a>) -> Vec<Node<'a>> {
 /// Whether it has no subquery and does not read the clock.
 pub fn is_plain(node: Node) -> bool {
     !node.contains::<SubLink>() && !volatility::reads_clock(node)
-}
-
-/// Whether it reads a column or aggregate of its own query, or of one around that.
-fn reads_rows(root: Node) -> bool {
-    root.any(|node, depth| match node.kind() {
-        Kind::Var(var) => var.levels_up() >= depth,
-        Kind::Aggref(call) => call.levels_up() >= depth,
-        _ => false,
-    })
-}
-
-/// Of a comparison with a value that is the same for all rows and can change: that operand.
-fn moving_bound(node: Node<'_>) -> Option<Node<'_>> {
-    let operands: [Node; 2] = node.cast::<OpExpr>()?.operands().try_into().ok()?;
-    let side = (0..2)
-        .find(|side| !is_plain(operands[*side]) && !reads_rows(operands[*side]) && reads_rows(operands[1 - side]))?;
-    Some(operands[side])
 }
 
 impl<'a> Lowering<'a> {
@@ -87,8 +71,8 @@ impl<'a> Lowering<'a> {
         {
             return self.restrict_by_sublink(input, link, negated.is_some());
         }
-        if let Some(bound) = moving_bound(conjunct) {
-            return self.compare_with_bound(Match::Semi, input, conjunct, bound);
+        if let Some(test) = MovingBound::of(conjunct) {
+            return self.compare_with_bound(Match::Semi, input, &test);
         }
         let predicate = self.condition(conjunct, &mut input)?;
         Ok(self.tree.filter(input, vec![predicate]))
@@ -104,11 +88,11 @@ impl<'a> Lowering<'a> {
         if self.computed.contains_key(&condition) || !volatility::reads_clock(condition) {
             return self.bind(condition, input);
         }
-        if let Some(bound) = moving_bound(condition) {
-            let mark = self.column_for(condition);
-            *input =
-                self.detached(|this| this.compare_with_bound(Match::Mark(mark.clone()), *input, condition, bound))?;
-            return Ok(self.placeholder(&mark));
+        if let Some(test) = MovingBound::of(condition) {
+            return self.bind_match(&test, input);
+        }
+        if let Some(call) = condition.cast::<FuncExpr>().filter(|call| call.body().is_some()) {
+            return self.bind_call(call, Self::bind_condition, input);
         }
         let Some(logic) = condition.cast::<BoolExpr>() else { return self.bind(condition, input) };
         if logic.operator() == Logic::Not {
@@ -119,29 +103,5 @@ impl<'a> Lowering<'a> {
             };
         }
         self.bind_logic(logic, Self::bind_condition, input)
-    }
-
-    /// Joins `input` with the one row that holds the bound.
-    fn compare_with_bound(
-        &mut self,
-        kind: Match,
-        mut input: NodeId,
-        comparison: Node<'a>,
-        bound: Node<'a>,
-    ) -> Lowered<NodeId> {
-        // The bound is the same for all rows, whichever of them reach it.
-        let (mut row, exits) = (self.tree.unit(), std::mem::take(&mut self.scope().exits));
-        let value = if bound.contains::<SubLink>() {
-            self.compute(bound, &mut row)?
-        } else {
-            let (value, sql) = (self.column_for(bound), format!("SELECT {}", self.print(bound).0));
-            row = self.tree.add(Op::Opaque { sql, yields: vec![value.clone()], why: Afresh::Clock }, []);
-            value
-        };
-        self.scope().exits = exits;
-        self.computed.insert(bound, value);
-        let test = self.lower(comparison, &mut input);
-        self.computed.remove(&bound);
-        Ok(self.tree.semi(kind, input, row, vec![test?]))
     }
 }

@@ -11,8 +11,8 @@ use crate::pg::{self, lookup};
 
 pub fn sort_key(clause: SortGroupClause, column: Column) -> Lowered<SortKey> {
     let operator = Some(clause.sort_operator());
-    let descending = operator == lookup::greater_operator(column.ty.oid);
-    match descending || operator == lookup::less_operator(column.ty.oid) {
+    let descending = operator == lookup::greater_operator(column.ty.unpacked_oid());
+    match descending || operator == lookup::less_operator(column.ty.unpacked_oid()) {
         true => Ok(SortKey { column, descending, nulls_first: clause.nulls_first() }),
         false => no_rule("ORDER BY with USING"),
     }
@@ -20,6 +20,10 @@ pub fn sort_key(clause: SortGroupClause, column: Column) -> Lowered<SortKey> {
 
 impl<'a> Lowering<'a> {
     pub fn query(&mut self, query: Query<'a>) -> Lowered<Output> {
+        self.in_scope(query, |this| this.clauses(query))
+    }
+
+    pub fn in_scope<T>(&mut self, query: Query<'a>, work: impl FnOnce(&mut Self) -> Lowered<T>) -> Lowered<T> {
         pg::check_stack_depth();
         pg::check_for_interrupts();
         if self.tree.size() > MAX_OPERATORS {
@@ -36,7 +40,7 @@ impl<'a> Lowering<'a> {
         });
         // A query may be lowered twice, so what it computes is forgotten afterwards.
         let outside = self.computed.clone();
-        let output = self.clauses(query);
+        let output = work(self);
         self.computed = outside;
         self.scopes.pop();
         output
@@ -131,15 +135,21 @@ impl<'a> Lowering<'a> {
         Ok(input)
     }
 
+    /// Fails for rows that are to be cut off in no order, if a recursion in them may have no other end.
+    pub fn check_limited(&self, rows: NodeId, order: &[SortKey]) -> Lowered<()> {
+        let is_recursive =
+            |id: &NodeId| matches!(self.tree[*id].op, Op::Recursive(_) | Op::Opaque { why: Afresh::NoRule(_), .. });
+        match order.is_empty() && self.tree.reachable(rows).iter().any(is_recursive) {
+            true => no_rule("a recursive CTE under a LIMIT with no ORDER BY"),
+            false => Ok(()),
+        }
+    }
+
     fn limit(&mut self, query: Query<'a>, mut input: NodeId, order: Vec<SortKey>) -> Lowered<NodeId> {
         let with_ties = query.limits_with_ties();
         let offset = self.bind_optional(query.offset(), &mut input)?;
         let count = self.bind_optional(query.limit(), &mut input)?;
-        let is_recursive = |id: &NodeId| matches!(self.tree[*id].op, Op::Opaque { why: Afresh::NoRule(_), .. });
-        // The recursion may have no other end.
-        if order.is_empty() && self.tree.reachable(input).iter().any(is_recursive) {
-            return no_rule("a recursive CTE under a LIMIT with no ORDER BY");
-        }
+        self.check_limited(input, &order)?;
         let order = if with_ties { order } else { self.with_set_order(order, input) };
         if [offset, count].into_iter().flatten().all(|bound| constant(bound).is_some()) {
             return match (offset.and_then(constant_integer).unwrap_or(0), count.and_then(constant_integer)) {

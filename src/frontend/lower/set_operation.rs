@@ -34,23 +34,18 @@ impl<'a> Lowering<'a> {
         Ok(rows)
     }
 
-    fn set_operation(&mut self, item: Node<'a>) -> Lowered<(NodeId, Vec<Column>)> {
+    pub fn set_operation(&mut self, item: Node<'a>) -> Lowered<(NodeId, Vec<Column>)> {
         pg::check_stack_depth();
         let Some(operation) = item.cast::<SetOperationStmt>() else {
             let index = item.cast::<RangeTblRef>().expect("any other side is a subquery").entry();
             let subquery = self.scope().query.entry(index).subquery();
             return self.query(subquery).map(|output| (output.node, output.columns));
         };
-        let types: Vec<_> = operation.column_types().into_iter().map(|ty| self.ty(ty)).collect();
+        let types: Vec<_> = operation.column_types().into_iter().map(|ty| self.stored_type(ty)).collect();
         let mut branches = Vec::new();
         for side in sides(operation) {
             let (mut rows, columns) = self.set_operation(side)?;
-            let convert = |(column, ty)| {
-                let bound = self.placeholder(column);
-                let converted = self.convert(bound, ty);
-                self.tree.compute(&mut rows, converted)
-            };
-            let columns = columns.iter().zip(&types).map(convert).collect();
+            let columns = self.converted(&mut rows, &columns, &types);
             branches.push((rows, columns));
         }
         let kind = match (operation.operator(), operation.is_all()) {

@@ -5,13 +5,14 @@
 
 use super::expression::constant_integer;
 use super::predicate::conjuncts;
-use super::{Lowered, Lowering, Output, guard, no_rule};
+use super::{Lowered, Lowering, Output, guard, no_rule, record};
 use crate::dvm::expr::Expr;
 use crate::dvm::logical::aggregate::AggregateCall;
 use crate::dvm::logical::tree::{Collect, Match, NodeId};
 use crate::dvm::types::{Column, Columns};
 use crate::names::joined;
-use crate::pg::node::{Node, Param, SubLink, SubLinkKind, build};
+use crate::pg::lookup;
+use crate::pg::node::{Node, Param, SubLink, SubLinkKind, ValueType, build};
 
 /// An EXISTS, ANY or ALL, as a search for a row of `rows` that passes `test`.
 struct Search<'a> {
@@ -26,7 +27,7 @@ struct Search<'a> {
 fn parameters(test: Node<'_>) -> Vec<Param<'_>> {
     let mut found = Vec::new();
     test.walk(|node, _| {
-        found.extend(node.cast::<Param>());
+        found.extend(node.cast::<Param>().filter(|parameter| !parameter.is_argument()));
         !node.is::<SubLink>()
     });
     found
@@ -42,11 +43,7 @@ impl<'a> Lowering<'a> {
         let column = match link.kind() {
             SubLinkKind::Exists | SubLinkKind::Any | SubLinkKind::All => self.search_value(link, input)?,
             SubLinkKind::Scalar => self.scalar(link, 0, input)?,
-            SubLinkKind::Array => {
-                let Output { node: rows, columns, order } = self.query(link.query())?;
-                let array = self.column_for(link.node());
-                self.tree.collect(input, rows, Collect::Array(columns[0].clone(), order), array)
-            }
+            SubLinkKind::Array => self.array(link, input)?,
             SubLinkKind::RowCompare => {
                 let test = link.test().expect("it compares two rows");
                 for parameter in parameters(test) {
@@ -55,9 +52,23 @@ impl<'a> Lowering<'a> {
                 }
                 return self.bind(test, input);
             }
-            SubLinkKind::Other => return no_rule("this kind of subquery"),
+            SubLinkKind::Body | SubLinkKind::Other => return no_rule("this kind of subquery"),
         };
         Ok(self.placeholder(&column))
+    }
+
+    fn array(&mut self, link: SubLink<'a>, input: &mut NodeId) -> Lowered<Column> {
+        let Output { node: rows, columns, order } = self.query(link.query())?;
+        let (element, ty) = (columns[0].ty.clone(), self.type_of(link.node()));
+        let array = match element.packs {
+            Some(_) => self.ty(ValueType::plain(lookup::array_type(element.oid).expect("a base type has one"))),
+            None => ty.clone(),
+        };
+        let array = self.tree.column(&array);
+        let array = self.tree.collect(input, rows, Collect::Array(columns[0].clone(), order), array);
+        let Some(packed) = element.packs else { return Ok(array) };
+        let sql = format!("ARRAY(SELECT {} FROM unnest({array}) element)", record::unpacked_sql("element", packed));
+        Ok(self.tree.compute(input, Expr::new(sql, &ty, [&array])))
     }
 
     fn scalar(&mut self, link: SubLink<'a>, position: usize, input: &mut NodeId) -> Lowered<Column> {

@@ -38,7 +38,9 @@ impl<'a> Lowering<'a> {
 
     /// Makes a column of `row`, out of its fields. `ROW()` alone would lose their names.
     pub fn named_row(&mut self, row: Node<'a>, fields: Vec<(String, Node<'a>)>, input: &mut NodeId) -> Lowered<Column> {
-        let columns = fields.iter().map(|(_, field)| self.compute(*field, input)).collect::<Lowered<Vec<_>>>()?;
+        let column =
+            |(_, field): &(_, Node<'a>)| self.lower(*field, input).map(|value| self.tree.compute(input, value));
+        let columns = fields.iter().map(column).collect::<Lowered<Vec<_>>>()?;
         let ty = self.type_of(row);
         let named = fields.iter().zip(&columns).map(|((name, _), column)| format!("{column} AS {}", identifier(name)));
         let sql = match row.type_oid() == oids::RECORD {

@@ -3,7 +3,7 @@
 use super::aggregate_call::fold_function;
 use super::expression::{constant, constant_integer};
 use super::predicate::is_plain;
-use super::{Lowered, Lowering, guard, no_rule};
+use super::{Lowered, Lowering, guard, no_rule, record};
 use crate::dvm::accumulators::{self, Method};
 use crate::dvm::evaluate::RangeTest;
 use crate::dvm::expr::{Expr, SortKey};
@@ -39,6 +39,10 @@ fn frame_without_peers(call: WindowFunc, frame: &Frame) -> Option<Frame> {
         name if name.ends_with("rank") || name == "cume_dist" => None,
         _ => (frame.mode == FrameMode::Rows && !frame.excludes).then(|| frame.clone()),
     }
+}
+
+fn unpacked(column: &Column) -> String {
+    column.ty.packs.map_or_else(|| column.to_string(), |ty| record::unpacked_sql(column, ty))
 }
 
 impl<'a> Lowering<'a> {
@@ -130,7 +134,12 @@ impl<'a> Lowering<'a> {
                 columns.extend(self.filtered_argument(Some(argument), filter, input)?);
             }
             let function = self.positional(call, &columns, input)?;
-            let mut sql = format!("{name_sql}({})", if call.is_star() { "*".into() } else { list(&columns) });
+            // A function that only picks a row's value can pick it packed.
+            let (ty, arguments) = match function {
+                WindowFunction::Other => (ty, list(columns.iter().map(unpacked))),
+                _ => (self.stored_type(call.node().value_type()), list(&columns)),
+            };
+            let mut sql = format!("{name_sql}({})", if call.is_star() { "*".into() } else { arguments });
             if let Some(filter) = call.filter() {
                 let filter = self.compute(filter, input)?;
                 sql += &format!(" FILTER (WHERE {filter})");

@@ -112,6 +112,14 @@ impl Surveyor<'_> {
         ));
     }
 
+    /// The server lets a column that only a function's body names be given new values by `ALTER ... TYPE`.
+    pub fn define_unprotected_columns(&mut self, table: Oid, names: &[String]) {
+        self.define(&format!(
+            "SELECT attrelid, attnum, xmin::text FROM pg_attribute WHERE attrelid = {table} AND attname::text IN ({}) ORDER BY 2",
+            list(names.iter().map(|name| text::literal(name))),
+        ));
+    }
+
     /// A view can reach into a schema that the owner may not use, but the SQL of a delta cannot.
     pub fn closed_schemas(&mut self) {
         let closed = spi::select(&format!(

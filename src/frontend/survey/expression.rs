@@ -2,8 +2,8 @@
 
 use super::{Obstacle, Surveyor};
 use crate::frontend::volatility::{self, Dependence};
-use crate::pg::node::{CaseExpr, Const, Kind, Node, RangeTblFunction, Var};
-use crate::pg::{Oid, lookup, oids};
+use crate::pg::node::{Const, FuncExpr, Kind, Node, RangeTblFunction, Var};
+use crate::pg::{Oid, lookup, oids, spi, text};
 
 /// The ways in which a value can meet text, each of which shows more of its type's definition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +14,8 @@ pub enum Use {
     PrintedAsJson,
     /// Text that is no value of the type is an error.
     Parsed,
+    /// The same, from text that is first checked for words such as `now`.
+    ParsedOnceChecked,
     /// What values the type has matters, as when other text gives NULL.
     Enumerated,
 }
@@ -24,6 +26,21 @@ const TEXT_SEARCH: [Oid; 2] = [oids::REGCONFIG, oids::REGDICTIONARY];
 
 fn types_of(expressions: Vec<Node>) -> Vec<Oid> {
     expressions.into_iter().map(Node::type_oid).collect()
+}
+
+fn parsing(node: Node) -> Use {
+    if volatility::parses_readable(node) { Use::ParsedOnceChecked } else { Use::Parsed }
+}
+
+/// The type that a call of `pg_input_is_valid` names by a constant.
+fn validated_type(call: FuncExpr) -> Option<Oid> {
+    let name = call
+        .arguments()
+        .get(1)
+        .filter(|_| lookup::builtin_name(call.function()) == "pg_input_is_valid")?
+        .cast::<Const>()?;
+    let found = spi::select(&format!("SELECT to_regtype({})::oid", text::literal(&text::of(&name.value())?)));
+    found[0][0].word().map(|oid| oid as Oid)
 }
 
 fn reads_today(ty: Oid) -> Obstacle {
@@ -39,6 +56,7 @@ impl<'a> Surveyor<'a> {
             | Kind::ArrayExpr(_)
             | Kind::BoolExpr(_)
             | Kind::BooleanTest
+            | Kind::CaseExpr(_)
             | Kind::CaseTestExpr
             | Kind::CoalesceExpr(_)
             | Kind::CoerceToDomain
@@ -56,28 +74,30 @@ impl<'a> Surveyor<'a> {
             Kind::Var(var) => self.variable(var),
             Kind::Const(constant) => self.constant(constant),
             Kind::RowExpr(row) => self.record_fields.extend(types_of(row.fields())),
-            Kind::CaseExpr(case) => self.case(case),
+
             Kind::SQLValueFunction(keyword) => match volatility::clock(node) {
                 Some(what) => self.clock(what),
+                None if keyword.is_current_user() && self.depends_on_roles(true) => {}
                 None => self.note(Obstacle::Unseen(keyword.sql())),
             },
             Kind::OpExpr(call) => self.call(node, types_of(call.operands())),
-            Kind::DistinctExpr(test) => {
-                self.unnamed_equality(node);
-                self.call(node, types_of(test.operands()));
-            }
-            Kind::NullIfExpr(test) => {
-                self.unnamed_equality(node);
-                self.call(node, types_of(test.operands()));
-            }
+            Kind::DistinctExpr(test) => self.call(node, types_of(test.operands())),
+            Kind::NullIfExpr(test) => self.call(node, types_of(test.operands())),
             Kind::ScalarArrayOpExpr(call) => self.call(node, types_of(call.operands())),
             Kind::RowCompareExpr(rows) => self.call(node, types_of([rows.left(), rows.right()].concat())),
+            Kind::FuncExpr(call) if let Some(ty) = validated_type(call) => {
+                // Whether `now` is valid does not depend on when it is.
+                self.uses(
+                    Use::Enumerated,
+                    Some(ty).filter(|ty| volatility::of(lookup::input_function(*ty)) != Dependence::Today),
+                );
+            }
             Kind::FuncExpr(call) => self.call_with_defaults(node, call.function(), call.arguments()),
             Kind::WindowFunc(call) => self.call_with_defaults(node, call.function(), call.arguments()),
             Kind::Aggref(call) => self.call(node, call.argument_types()),
             Kind::CoerceViaIO(cast) => {
                 self.uses(Use::Printed, [cast.value().type_oid()]);
-                self.uses(Use::Parsed, [node.type_oid()]);
+                self.uses(parsing(node), [node.type_oid()]);
             }
             Kind::XmlExpr(xml) => self.uses(Use::Printed, types_of([xml.arguments(), xml.named_arguments()].concat())),
             // The columns of JSON_TABLE are also expressions of their own.
@@ -91,6 +111,24 @@ impl<'a> Surveyor<'a> {
         let ty = node.type_oid();
         self.uses(Use::Held, [ty]);
         self.uses_any_text_search |= TEXT_SEARCH.contains(&lookup::base_type(ty)) && !node.is::<Const>();
+    }
+
+    /// Its body has been surveyed. What that gives is converted to the type of the call, or of its columns.
+    pub fn inlined_call(&mut self, call: Node) {
+        let body = call.cast().and_then(FuncExpr::body).into_iter().flat_map(|(body, _)| body.targets());
+        let results = types_of(body.map(|target| target.value()).collect());
+        let wanted = if results.len() == 1 && call.field_types().is_empty() {
+            vec![call.type_oid()]
+        } else {
+            call.field_types()
+        };
+        for (from, to) in results.into_iter().zip(wanted).filter(|(from, to)| from != to) {
+            self.uses(Use::Printed, [from]);
+            lookup::cast_function(from, to)
+                .into_iter()
+                .for_each(|cast| self.function(cast, &[from], (Use::Parsed, to)));
+        }
+        self.uses(Use::Held, [call.type_oid()]);
     }
 
     fn uses(&mut self, how: Use, types: impl IntoIterator<Item = Oid>) {
@@ -124,26 +162,20 @@ impl<'a> Surveyor<'a> {
         }
     }
 
-    fn case(&mut self, case: CaseExpr) {
-        if case.subject().is_some() {
-            case.branches().iter().for_each(|when| self.unnamed_equality(when.test()));
-        }
-    }
-
-    /// Such an `=` is printed with no schema, so a user's would be mistaken for the built-in one.
-    fn unnamed_equality(&mut self, test: Node) {
-        if volatility::calls_user_function(test) {
-            self.note(Obstacle::NoRule("IS DISTINCT FROM, NULLIF or CASE with a user-defined equality".into()));
-        }
-    }
-
     fn call_with_defaults(&mut self, call: Node<'a>, function: Oid, given: Vec<Node>) {
         let mut arguments = types_of(given);
         // One default can call the function that has it.
         if self.open_defaults.insert(function) {
             for default in call.omitted_arguments() {
                 arguments.push(default.type_oid());
+                let inlined = self.survey.inlined_calls;
                 self.visit(default, self.owner, 0);
+                if self.survey.inlined_calls > inlined || default.any(|node, _| volatility::parses_time(node)) {
+                    self.note(Obstacle::Unseen(format!(
+                        "the default of an argument of {}()",
+                        lookup::function_name(function)
+                    )));
+                }
             }
             self.open_defaults.remove(&function);
         }
@@ -155,7 +187,7 @@ impl<'a> Surveyor<'a> {
         for named in call.functions() {
             self.named_functions.insert(named);
             for function in [named].into_iter().chain(lookup::support_functions(named)) {
-                self.function(function, &arguments, result);
+                self.function(function, &arguments, (parsing(call), result));
             }
         }
         if result == oids::RECORD {
@@ -163,25 +195,28 @@ impl<'a> Surveyor<'a> {
         }
     }
 
-    fn function(&mut self, function: Oid, arguments: &[Oid], result: Oid) {
+    fn function(&mut self, function: Oid, arguments: &[Oid], (parsing, result): (Use, Oid)) {
         self.functions.insert(function);
+        self.check_surroundings(function);
         match volatility::of(function) {
             Dependence::Nothing => {}
             Dependence::Prints => self.uses(Use::Printed, arguments.iter().copied()),
             Dependence::PrintsJson => self.uses(Use::PrintedAsJson, arguments.iter().copied()),
-            Dependence::Parses => self.uses(Use::Parsed, [result]),
+            Dependence::Parses => self.uses(parsing, [result]),
             Dependence::Labels => self.uses(Use::Enumerated, arguments.iter().copied()),
             Dependence::TextSearch => self.uses_default_text_search = true,
             Dependence::Clock => self.clock(lookup::function_name(function) + "()"),
             Dependence::Today => self.note(reads_today(result)),
-            Dependence::Unseen => self.note(Obstacle::Unseen(volatility::describe(function))),
+            Dependence::Unseen if lookup::builtin_name(function) == "pg_has_role" && self.depends_on_roles(false) => {}
+            Dependence::Unseen if self.declaration(function).is_unaccent => self.uses_any_text_search = true,
+            Dependence::Unseen => self.note(self.distrust(function)),
         }
     }
 
     /// The columns that FROM declares for a function that returns `record`, such as `json_to_record`.
     pub fn declared_columns(&mut self, item: RangeTblFunction) {
         let parses = item.call().functions().into_iter().any(|function| volatility::of(function) == Dependence::Parses);
-        self.uses(if parses { Use::Parsed } else { Use::Held }, item.column_types().iter().map(|ty| ty.oid));
+        self.uses(if parses { parsing(item.call()) } else { Use::Held }, item.column_types().iter().map(|ty| ty.oid));
     }
 
     /// Extends the use of each type to the types within it, and looks at the functions that convert
@@ -211,12 +246,14 @@ impl<'a> Surveyor<'a> {
                 cast
             }
             Use::Printed | Use::PrintedAsJson => lookup::output_function(ty),
-            Use::Parsed | Use::Enumerated => lookup::input_function(ty),
+            Use::Parsed | Use::ParsedOnceChecked | Use::Enumerated => lookup::input_function(ty),
         };
         self.functions.insert(function);
         match volatility::of(function) {
             // What an array or a row holds is looked at by itself.
             Dependence::Nothing | Dependence::Prints | Dependence::Parses => {}
+            // A time with a zone takes that zone's present offset, whatever the text says.
+            Dependence::Today if how == Use::ParsedOnceChecked && ty != oids::TIMETZ => self.survey.parses_times = true,
             Dependence::Today => self.note(reads_today(ty)),
             _ => {
                 let what = format!("a conversion of {} by {}", lookup::type_sql(ty), volatility::describe(function));

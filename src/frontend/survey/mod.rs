@@ -2,6 +2,7 @@
 
 mod definitions;
 mod expression;
+mod functions;
 mod policies;
 
 use crate::error::{Error, SqlState};
@@ -10,8 +11,9 @@ use crate::pg::lock::Lock;
 use crate::pg::node::{self, EntryKind, Kind, Memory, Node, Query};
 use crate::pg::relation::{self, SourceId, kinds};
 use crate::pg::size::check_limits;
-use crate::pg::{self, Oid, Relation, lookup, text};
+use crate::pg::{self, Oid, Relation, lookup};
 use expression::Use;
+use functions::{Declaration, OpenCalls};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 /// Why a query is not maintained differentially. The worst comes first.
@@ -19,16 +21,16 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 pub enum Obstacle {
     /// Changes of this construct cannot be seen.
     Unseen(String),
-    /// The clock is read other than as the bound of a filter.
+    /// The clock is read within a call, where it cannot be made an input.
     Clock(String),
-    /// Which rows the owner may read is up to policies, which can depend on anything.
+    /// Which rows the owner may read is up to a policy whose changes cannot be seen.
     Policy(String),
     /// All changes are seen, but this has no delta rule.
     NoRule(String),
 }
 
 /// What a query needs of a table whose changes can be captured.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SurveyedSource {
     pub attributes: BTreeSet<i16>,
     /// The owner of the stream table, or of a view that it is read through, may put triggers on it.
@@ -47,13 +49,19 @@ pub struct Survey {
     pub signature: Vec<u8>,
     pub obstacles: BTreeSet<Obstacle>,
     pub reads_clock: bool,
+    /// It makes times of text, and so reads the clock while that says `now` or the like.
+    pub parses_times: bool,
+    pub inlined_calls: usize,
     /// A policy that applies to the owner, and whose outcome is up to the session.
     pub session_policy: Option<String>,
     pub is_parallel_safe: bool,
 }
 
-/// The query with its views expanded.
-pub struct Expanded<'a>(pub(super) Query<'a>);
+/// The query with its views expanded, its policies in place, and its calls carrying their bodies.
+pub struct Expanded<'a> {
+    pub(super) query: Query<'a>,
+    pub(super) parses_times: bool,
+}
 
 /// A survey in the making.
 #[derive(Default)]
@@ -65,6 +73,13 @@ struct Surveyor<'a> {
     range_entries: usize,
     /// The views being expanded.
     open_views: Vec<Oid>,
+    /// The tables whose policies are being visited.
+    open_policies: Vec<Oid>,
+    open_calls: OpenCalls,
+    declarations: BTreeMap<Oid, Declaration>,
+    /// Whether each function that has been asked about reads a table or the clock.
+    reading_functions: BTreeMap<Oid, bool>,
+    has_row_locks: bool,
     /// The queries around the node that is being visited, the innermost last.
     queries: Vec<Query<'a>>,
     /// The functions whose default arguments are being visited.
@@ -91,7 +106,8 @@ pub fn survey<T>(view: Oid, owner: Oid, default_text_search: &str, work: impl Fn
         surveyor.definitions();
         surveyor.closed_schemas();
         surveyor.survey.is_parallel_safe = query.is_parallel_safe();
-        work(surveyor.survey, Expanded(query))
+        let parses_times = surveyor.survey.parses_times;
+        work(surveyor.survey, Expanded { query, parses_times })
     })
 }
 
@@ -134,17 +150,20 @@ impl<'a> Surveyor<'a> {
         }
         self.survey.relations.insert(oid);
         let query = memory.view_query(&view);
-        self.survey.signature.extend(query.node().serialized());
-        query.remove_row_locks();
-        query.lock_relations();
-        if view.is_security_barrier() {
-            self.note(Obstacle::NoRule(format!("the security-barrier view {}", relation::name(oid))));
-        }
         let reader = if view.is_security_invoker() { self.owner } else { view.owner() };
         self.open_views.push(oid);
-        self.visit(query.node(), reader, depth);
+        self.stored_query(query, reader, depth);
         self.open_views.pop();
         query
+    }
+
+    /// Surveys the query of a view or a function.
+    fn stored_query(&mut self, query: Query<'a>, reader: Oid, depth: usize) {
+        self.survey.signature.extend(query.node().serialized());
+        self.has_row_locks |= query.node().queries().into_iter().any(Query::has_row_locks);
+        query.remove_row_locks();
+        query.lock_relations();
+        self.visit(query.node(), reader, depth);
     }
 
     /// `reader` is the role with whose rights the tables below the node are read.
@@ -152,12 +171,14 @@ impl<'a> Surveyor<'a> {
         check_limits(self.range_entries, depth);
         pg::check_for_interrupts();
         // The children are taken before any view is expanded, since that surveys the view itself.
-        let (children, outside) = (node.children(), self.queries.len());
+        let is_inlined = node.cast().is_some_and(|call| self.inline(call, depth));
+        let (children, outside) = (functions::unsurveyed(node), self.queries.len());
         match node.cast::<Query>() {
             Some(query) => {
-                self.query(query, reader, depth);
                 self.queries.push(query);
+                self.query(query, reader, depth);
             }
+            None if is_inlined => self.inlined_call(node),
             None => self.expression(node),
         }
         for child in children {
@@ -173,7 +194,7 @@ impl<'a> Surveyor<'a> {
                 self.record_fields.extend(cte.column_types().iter().map(|ty| ty.oid));
             }
         }
-        for entry in query.range_table() {
+        for (index, entry) in (1..).zip(query.range_table()) {
             self.range_entries += 1;
             check_limits(self.range_entries, depth);
             entry.functions().into_iter().for_each(|function| self.declared_columns(function));
@@ -184,15 +205,18 @@ impl<'a> Surveyor<'a> {
                 self.note(Obstacle::Unseen("TABLESAMPLE".into()));
             }
             if entry.relation_kind() == kinds::VIEW {
-                entry.replace_view(self.view(query.node().memory(), entry.relation(), depth + 1));
+                let is_barrier = Relation::open(entry.relation(), Lock::AccessShare).is_security_barrier();
+                self.survey.signature.extend(is_barrier.then_some(1));
+                entry.replace_view(self.view(query.node().memory(), entry.relation(), depth + 1), is_barrier);
             } else {
+                self.apply_policies(query, index, reader, depth);
                 let source = (entry.relation(), entry.with_children());
-                self.table(query.node().memory(), source, &query.selected_attributes(entry), reader);
+                self.table(source, &query.selected_attributes(entry), reader);
             }
         }
     }
 
-    fn table(&mut self, memory: Memory<'a>, (oid, with_children): SourceId, selected: &[i16], reader: Oid) {
+    fn table(&mut self, (oid, with_children): SourceId, selected: &[i16], reader: Oid) {
         let name = relation::name(oid);
         let family = if with_children { relation::family(oid, Lock::AccessShare) } else { vec![oid] };
         self.survey.relations.extend(&family);
@@ -202,13 +226,10 @@ impl<'a> Surveyor<'a> {
         if selected.iter().any(|number| *number < 0) {
             self.note(Obstacle::Unseen(format!("a system column of {name}")));
         }
-        if [reader, self.owner].iter().any(|role| relation::applies_policies(oid, *role)) {
-            self.note(Obstacle::Policy(format!("row-level security on {name}")));
-        }
-        if relation::applies_policies(oid, reader)
-            && let Some(policy) = policies::of_session(memory, oid, reader)
-        {
-            self.survey.session_policy = Some(format!("policy {} on {name}", text::quoted(&policy)));
+        let may_capture =
+            [reader, self.owner].iter().any(|role| relation::allows(oid, *role, relation::Privilege::Trigger));
+        if !may_capture && !self.open_policies.is_empty() {
+            return self.note(Obstacle::Unseen(name));
         }
         let table = Relation::open(oid, Lock::AccessShare);
         let mut read = table.attributes();
@@ -219,9 +240,11 @@ impl<'a> Surveyor<'a> {
         {
             self.define_generated_columns(&family, &names);
         }
+        if !names.is_empty() && !self.open_calls.functions.is_empty() {
+            self.define_unprotected_columns(oid, &names);
+        }
         let source = self.survey.sources.entry((oid, with_children)).or_default();
         source.attributes.extend(stored_attributes(&table, selected));
-        source.may_capture |=
-            [reader, self.owner].iter().any(|role| relation::allows(oid, *role, relation::Privilege::Trigger));
+        source.may_capture |= may_capture;
     }
 }

@@ -1,6 +1,6 @@
 //! Makes new expressions out of others, which they share and leave unchanged.
 
-use super::{Aggref, ArrayExpr, CaseExpr, DistinctExpr, Memory, Node, ScalarArrayOpExpr, ValueType};
+use super::{Aggref, ArrayExpr, CaseExpr, DistinctExpr, Memory, Node, NullIfExpr, ScalarArrayOpExpr, ValueType};
 use crate::pg::{Oid, raw_node};
 use pgrx::pg_sys::{self, NodeTag};
 use std::ptr::{from_mut, null_mut};
@@ -44,6 +44,85 @@ pub fn is_not_true(condition: Node<'_>) -> Node<'_> {
             from_mut(test)
         })
     }
+}
+
+/// Of the value itself, and never of the fields of a row.
+pub fn is_null(value: Node<'_>) -> Node<'_> {
+    negation(is_not_null(value))
+}
+
+/// AND, which of no conditions is true.
+pub fn all_of<'a>(memory: Memory<'a>, conditions: &[Node<'a>]) -> Node<'a> {
+    // SAFETY: the operands are valid.
+    unsafe {
+        memory.make(|| {
+            pg_sys::make_ands_explicit(raw_node::list(
+                conditions.iter().map(|condition| condition.raw::<pg_sys::Node>()),
+            ))
+        })
+    }
+}
+
+/// OR, which of no conditions is false.
+pub fn any_of<'a>(memory: Memory<'a>, conditions: &[Node<'a>]) -> Node<'a> {
+    match conditions {
+        [] => boolean(memory, false),
+        [only] => *only,
+        // SAFETY: the operands are valid.
+        _ => unsafe {
+            memory.make(|| {
+                pg_sys::make_orclause(raw_node::list(
+                    conditions.iter().map(|condition| condition.raw::<pg_sys::Node>()),
+                ))
+            })
+        },
+    }
+}
+
+pub fn integer(memory: Memory<'_>, value: i32) -> Node<'_> {
+    // SAFETY: it only allocates, and the datum is of the type.
+    unsafe { memory.make(|| pg_sys::makeConst(pg_sys::INT4OID, -1, pg_sys::InvalidOid, 4, value.into(), false, true)) }
+}
+
+/// A call of a function whose last argument is `anyelement`.
+pub fn call<'a>(function: Oid, arguments: &[Node<'a>]) -> Node<'a> {
+    let (last, others) = arguments.split_last().expect("it has an argument");
+    let (mut types, mut count) = (null_mut(), 0);
+    // SAFETY: a lookup in the catalog cache, which gives that many types. The operands are checked against them.
+    unsafe {
+        last.memory.make(|| {
+            let result = pg_sys::get_func_signature(function.into(), &raw mut types, &raw mut count);
+            let given = others.iter().map(|other| other.type_oid().into()).chain([pg_sys::ANYELEMENTOID]);
+            assert!(given.eq(std::slice::from_raw_parts(types, count as usize).iter().copied()));
+            let ty =
+                if result == pg_sys::ANYELEMENTOID { last.value_type() } else { ValueType::plain(result.to_u32()) };
+            pg_sys::makeFuncExpr(
+                function.into(),
+                ty.oid.into(),
+                raw_node::list(arguments.iter().map(|argument| argument.raw::<pg_sys::Node>())),
+                ty.collation.into(),
+                last.collation().into(),
+                pg_sys::CoercionForm::COERCE_EXPLICIT_CALL,
+            )
+        })
+    }
+}
+
+/// The value converted as for an assignment, if it can be.
+pub fn assigned(value: Node<'_>, ty: ValueType) -> Option<Node<'_>> {
+    let (context, form) = (pg_sys::CoercionContext::COERCION_ASSIGNMENT, pg_sys::CoercionForm::COERCE_EXPLICIT_CAST);
+    // SAFETY: the operand is valid, and the parser's state is optional. Only a copy is given collations.
+    value.memory.enter(|| unsafe {
+        let (raw, from) = (value.raw(), value.type_oid().into());
+        let converted =
+            pg_sys::coerce_to_target_type(null_mut(), raw, from, ty.oid.into(), ty.modifier, context, form, -1);
+        if converted.is_null() || converted == raw {
+            return value.memory.optional(converted);
+        }
+        let copy = raw_node::copy(converted);
+        pg_sys::assign_expr_collations(null_mut(), copy);
+        value.memory.optional(copy)
+    })
 }
 
 pub fn is_not_null(value: Node<'_>) -> Node<'_> {
@@ -158,6 +237,14 @@ unsafe fn test<'a>(operator: Oid, collation: pg_sys::Oid, [left, right]: [Node<'
 
 impl<'a> DistinctExpr<'a> {
     /// The equality by which it compares values that are not NULL.
+    pub fn equality(self) -> Node<'a> {
+        let operands = self.operands();
+        // SAFETY: the node is valid, and these are its own operator and operands.
+        unsafe { test(self.operator(), (*self.raw()).inputcollid, [operands[0], operands[1]]) }
+    }
+}
+
+impl<'a> NullIfExpr<'a> {
     pub fn equality(self) -> Node<'a> {
         let operands = self.operands();
         // SAFETY: the node is valid, and these are its own operator and operands.

@@ -24,6 +24,8 @@ pub enum SubLinkKind {
     RowCompare,
     Scalar,
     Array,
+    /// It is the body of the function whose last argument it is.
+    Body,
     Other,
 }
 
@@ -40,6 +42,7 @@ plain_fields! {
         pg_sys::SubLinkType::ROWCOMPARE_SUBLINK => Self::RowCompare,
         pg_sys::SubLinkType::EXPR_SUBLINK => Self::Scalar,
         pg_sys::SubLinkType::ARRAY_SUBLINK => Self::Array,
+        pg_sys::SubLinkType::MULTIEXPR_SUBLINK => Self::Body,
         _ => Self::Other,
     };
 }
@@ -63,10 +66,11 @@ handles! {
         pub is_by_value: bool = constbyval,
     }
 
-    /// In the test of a [`SubLink`], a column of the subquery.
+    /// In the test of a [`SubLink`], a column of the subquery. In a function's body, an argument.
     Param(T_Param) {
         /// Counts from one.
         pub number: i32 = paramid,
+        kind: pg_sys::ParamKind::Type = paramkind,
     }
 
     /// A call of an aggregate.
@@ -108,6 +112,8 @@ handles! {
     FuncExpr(T_FuncExpr) {
         pub function: Oid = funcid,
         pub arguments: Vec<Node<'a>> = args,
+        pub returns_set: bool = funcretset,
+        pub input_collation: Oid = inputcollid,
         format: pg_sys::CoercionForm::Type = funcformat,
     }
 
@@ -131,6 +137,7 @@ handles! {
 
     /// NULLIF.
     NullIfExpr(T_NullIfExpr) {
+        pub operator: Oid = opno,
         pub operands: Vec<Node<'a>> = args,
     }
 
@@ -202,6 +209,8 @@ handles! {
 
     /// A field of a row.
     FieldSelect(T_FieldSelect) {
+        /// From 1.
+        pub position: i16 = fieldnum,
         pub row: Node<'a> = arg,
     }
 
@@ -267,6 +276,12 @@ impl<'a> Const<'a> {
     }
 }
 
+impl Param<'_> {
+    pub fn is_argument(self) -> bool {
+        self.kind() == pg_sys::ParamKind::PARAM_EXTERN
+    }
+}
+
 impl Aggref<'_> {
     /// Whether it is written with WITHIN GROUP.
     pub fn is_ordered_set(self) -> bool {
@@ -289,6 +304,12 @@ impl NullTest<'_> {
 }
 
 impl SQLValueFunction<'_> {
+    /// Whether it is CURRENT_USER, by any of its names.
+    pub fn is_current_user(self) -> bool {
+        use pg_sys::SQLValueFunctionOp::{SVFOP_CURRENT_ROLE, SVFOP_CURRENT_USER, SVFOP_USER};
+        [SVFOP_CURRENT_ROLE, SVFOP_CURRENT_USER, SVFOP_USER].contains(&self.keyword())
+    }
+
     pub fn is_session_user(self) -> bool {
         self.keyword() == pg_sys::SQLValueFunctionOp::SVFOP_SESSION_USER
     }

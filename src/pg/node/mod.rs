@@ -12,6 +12,7 @@
 pub mod build;
 mod deparse;
 mod expression;
+mod function;
 mod handle;
 mod json;
 mod kind;
@@ -23,6 +24,7 @@ pub use expression::*;
 pub use handle::Handle;
 pub use kind::Kind;
 pub use query::*;
+pub use stored::Policy;
 
 use super::{Oid, ffi, raw_node};
 use pgrx::pg_sys;
@@ -205,6 +207,9 @@ impl<'a> Node<'a> {
 
     /// The expression with its constant parts evaluated.
     pub fn folded(self) -> Self {
+        if self.has_bodies() {
+            return self;
+        }
         // SAFETY: the node is valid, and the planner's state is optional.
         unsafe { self.memory.make(|| pg_sys::eval_const_expressions(null_mut(), self.raw())) }
     }

@@ -107,6 +107,7 @@ handles! {
         pub has_window_functions: bool = hasWindowFuncs,
         pub has_set_returning_targets: bool = hasTargetSRFs,
         pub has_distinct_on: bool = hasDistinctOn,
+        pub has_row_locks: bool = rowMarks,
         pub(super) has_recursive: bool = hasRecursive,
         limit_option: pg_sys::LimitOption::Type = limitOption,
     }
@@ -126,6 +127,12 @@ handles! {
         pub table_function: TableFunc<'a> = tablefunc,
         pub cte_name: String = ctename,
         pub cte_levels_up: u32 = ctelevelsup,
+        /// It reads a recursive CTE from within.
+        pub is_self_reference: bool = self_reference,
+        /// It is a subquery that stands for a security-barrier view.
+        pub is_barrier: bool = security_barrier,
+        /// The conditions that row-level security puts on its rows.
+        pub policies: Vec<Node<'a>> = securityQuals,
     }
 
     /// A function in FROM.
@@ -208,6 +215,7 @@ handles! {
         pub readers: i32 = cterefcount,
         pub search: Option<CTESearchClause<'a>> = search_clause,
         pub cycle: Option<CTECycleClause<'a>> = cycle_clause,
+        pub column_names: Vec<String> = ctecolnames,
         oids: Vec<Oid> = ctecoltypes,
         modifiers: Vec<i32> = ctecoltypmods,
         collations: Vec<Oid> = ctecolcollations,
@@ -216,12 +224,16 @@ handles! {
     /// The SEARCH of a recursive CTE.
     CTESearchClause(T_CTESearchClause) {
         pub is_breadth_first: bool = search_breadth_first,
+        pub columns: Vec<String> = search_col_list,
         pub sequence_column: String = search_seq_column,
     }
 
     /// The CYCLE of a recursive CTE.
     CTECycleClause(T_CTECycleClause) {
+        pub columns: Vec<String> = cycle_col_list,
         pub mark_column: String = cycle_mark_column,
+        pub mark_value: Node<'a> = cycle_mark_value,
+        pub mark_default: Node<'a> = cycle_mark_default,
         pub path_column: String = cycle_path_column,
         oid: Oid = cycle_mark_type,
         modifier: i32 = cycle_mark_typmod,
@@ -293,6 +305,42 @@ impl<'a> Query<'a> {
         }
     }
 
+    /// Whether it makes its rows of each row of FROM by itself.
+    pub fn is_row_by_row(self) -> bool {
+        let is_grouped =
+            self.has_aggregates() || self.has_grouping_sets() || !self.group_by().is_empty() || self.having().is_some();
+        let has_more = [self.set_operations(), self.limit(), self.offset()].iter().any(Option::is_some);
+        !is_grouped && !has_more && !self.has_window_functions() && self.distinct().is_empty()
+    }
+
+    /// Puts a condition of row-level security on the relation at `index`, which then counts as reading
+    /// its columns. Returns the copy of it that the entry has.
+    pub fn restrict_entry(self, index: i32, condition: Node<'a>) -> Node<'a> {
+        let entry = self.entry(index);
+        // SAFETY: the nodes are valid, the server checks that the entry has permissions, and only a copy
+        // is changed.
+        unsafe {
+            self.0.memory.make(|| {
+                let copy = raw_node::copy(condition.raw::<pg_sys::Node>());
+                ffi::ChangeVarNodes(copy, 1, index, 0);
+                let selected = &raw mut raw_node::permissions(self.raw(), &mut *entry.raw()).selectedCols;
+                raw_node::walk(copy, |node, depth| {
+                    if let Some(var) = raw_node::cast::<pg_sys::Var>(node, pg_sys::NodeTag::T_Var)
+                        .filter(|var| var.varlevelsup == depth)
+                    {
+                        *selected = pg_sys::bms_add_member(
+                            *selected,
+                            i32::from(var.varattno) - pg_sys::FirstLowInvalidHeapAttributeNumber,
+                        );
+                    }
+                    true
+                });
+                (*entry.raw()).securityQuals = raw_node::list([copy]);
+                copy
+            })
+        }
+    }
+
     pub fn limits_with_ties(self) -> bool {
         self.limit_option() == pg_sys::LimitOption::LIMIT_OPTION_WITH_TIES
     }
@@ -358,12 +406,13 @@ impl<'a> RangeTblEntry<'a> {
     }
 
     /// Makes the entry of a view one of a subquery, under the same names.
-    pub fn replace_view(self, subquery: Query<'a>) {
+    pub fn replace_view(self, subquery: Query<'a>, is_barrier: bool) {
         let entry = self.raw();
         // SAFETY: every entry has an `eref`, and all that is put into it is of its memory.
         self.0.memory.enter(|| unsafe {
             (*entry).alias = pg_sys::makeAlias((*(*entry).eref).aliasname, (*(*entry).eref).colnames);
             ((*entry).rtekind, (*entry).subquery, (*entry).inh) = (RTEKind::RTE_SUBQUERY, subquery.raw(), false);
+            (*entry).security_barrier = is_barrier;
         });
     }
 }

@@ -2,8 +2,17 @@
 
 use super::handle::Field;
 use super::{Kind, Memory, NamedArgExpr, Node, Query, Var};
+use crate::batch::Row;
 use crate::pg::{Oid, Relation, raw_node, spi, text};
 use pgrx::pg_sys;
+
+/// A policy that limits what a role reads of a table.
+pub struct Policy<'a> {
+    pub name: String,
+    /// The table is its first entry.
+    pub condition: Node<'a>,
+    pub is_permissive: bool,
+}
 
 impl<'a> Memory<'a> {
     pub fn view_query(self, view: &Relation) -> Query<'a> {
@@ -27,15 +36,22 @@ impl<'a> Memory<'a> {
         expression
     }
 
-    /// The name and the condition of each policy that limits what `role` reads of the table.
-    pub fn read_policies(self, table: Oid, role: Oid) -> Vec<(String, Node<'a>)> {
+    pub fn read_policies(self, table: Oid, role: Oid) -> Vec<Policy<'a>> {
         let rows = spi::select(&format!(
-            "SELECT polname::text, polqual::text FROM pg_catalog.pg_policy WHERE polrelid = {table} AND polcmd IN ('r', '*')
-             AND EXISTS (SELECT FROM unnest(polroles) r WHERE CASE r WHEN 0 THEN true ELSE pg_has_role({role}::oid, r, 'USAGE') END)"
+            "SELECT polname::text, polqual::text, polpermissive FROM pg_catalog.pg_policy WHERE polrelid = {table} AND polcmd IN ('r', '*')
+             AND EXISTS (SELECT FROM unnest(polroles) r WHERE CASE r WHEN 0 THEN true ELSE pg_has_role({role}::oid, r, 'USAGE') END)
+             ORDER BY oid"
         ));
         // SAFETY: the text is a node as the server wrote it.
         let parse = |condition: String| unsafe { self.make(|| pg_sys::stringToNode(text::allocate(&condition))) };
-        rows.iter().filter_map(|row| Some((text::of(&row[0])?, parse(text::of(&row[1])?)))).collect()
+        let policy = |row: &Row| {
+            Some(Policy {
+                name: text::of(&row[0])?,
+                condition: parse(text::of(&row[1])?),
+                is_permissive: row[2] == true.into(),
+            })
+        };
+        rows.iter().filter_map(policy).collect()
     }
 }
 
@@ -43,7 +59,7 @@ impl<'a> Node<'a> {
     /// The defaults of the arguments that a call of a function or a window function leaves out.
     pub fn omitted_arguments(self) -> Vec<Self> {
         let (function, given) = match self.kind() {
-            Kind::FuncExpr(call) => (call.function(), call.arguments()),
+            Kind::FuncExpr(call) if call.body().is_none() => (call.function(), call.arguments()),
             Kind::WindowFunc(call) => (call.function(), call.arguments()),
             _ => return Vec::new(),
         };

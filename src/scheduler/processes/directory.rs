@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use crate::catalog::{self, Build, Definition, Reader};
+use crate::catalog::{self, Build, Definition, Frontier, Reader};
 use crate::graph::{self, GraphTable, Unit};
 use crate::host::pending;
-use crate::pg::{self, Oid, Timestamp};
+use crate::pg::{self, Oid, Snapshot, Timestamp};
 use crate::schedule::Schedule;
 use crate::scheduler::queue::Queue;
 use crate::settings;
@@ -39,7 +39,9 @@ fn tables(definitions: &[Definition]) -> Vec<GraphTable> {
         reads: reads.remove(&definition.id).unwrap_or_default(),
         schedule: schedule_of(definition),
         atomic: definition.is_atomic,
-        is_always_due: Build::find(definition.id).is_some_and(|build| build.is_always_due),
+        is_always_due: Build::find(definition.id).is_some_and(|build| build.is_always_due)
+            || Frontier::find(definition.id, &Snapshot::latest())
+                .is_some_and(|frontier| frontier.recompute.is_some() && frontier.position.state_is_stale),
     };
     definitions.iter().map(table).collect()
 }

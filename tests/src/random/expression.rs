@@ -38,7 +38,7 @@ impl Generator {
 
     pub(super) fn expression(&mut self, kind: Kind, scope: &[Column], depth: usize) -> String {
         self.part("expression", |g| {
-            let choice = g.tape.weighted(&[26, 1, 3, 2, 1, 1, 3 * g.room(depth)]);
+            let choice = g.tape.weighted(&[26, 1, 3, 2, 1, 1, 3 * g.room(depth), 1]);
             let operand = |g: &mut Self| g.expression(kind, scope, depth);
             match choice {
                 0 => g.column(kind, scope),
@@ -54,6 +54,7 @@ impl Generator {
                 3 => format!("coalesce({}, {})", operand(g), g.constant(kind)),
                 4 => format!("{}({}, {})", g.tape.pick(&["nullif", "greatest"]), operand(g), operand(g)),
                 5 => format!("CASE WHEN {} THEN {} ELSE {} END", g.predicate(scope, depth), operand(g), operand(g)),
+                7 => g.routine(kind, scope, depth),
                 _ => g.scalar_subquery(kind, &exported(scope), depth - 1),
             }
         })

@@ -151,7 +151,10 @@ impl Generator {
 
     fn lateral(&mut self, outer: &[Column], depth: usize) -> Source {
         let left = self.source(outer, depth);
-        let mut right = if self.tape.one_in(3) {
+        let mut right = if self.tape.one_in(8) {
+            let sql = format!("rows_of({})", self.column(Kind::Int, &left.columns));
+            self.aliased(Named { sql, kinds: vec![Kind::Int, Kind::Text], rows: 3 })
+        } else if self.tape.one_in(3) {
             let (alias, bound) = (self.alias("q"), self.column(Kind::Int, &left.columns));
             Source {
                 sql: format!("generate_series(1, {bound} % 4) WITH ORDINALITY {alias} (c0, c1)"),

@@ -8,6 +8,7 @@ mod aggregate;
 mod expression;
 mod from;
 mod query;
+mod routines;
 mod scope;
 mod shrink;
 mod tables;
@@ -26,13 +27,15 @@ use tape::Tape;
 pub struct Recipe {
     seed: u64,
     windows: bool,
+    /// Its queries may read the clock, and make times of text.
+    has_clock: bool,
     tape: Tape,
 }
 
 impl Recipe {
-    pub fn new(seed: u64, windows: bool) -> Self {
+    pub fn new(seed: u64, windows: bool, has_clock: bool) -> Self {
         let tape = Tape::random(seed);
-        Self { seed, windows, tape }
+        Self { seed, windows, has_clock, tape }
     }
 
     /// Builds the case, and keeps the choices made so that they can be shrunk.
@@ -46,24 +49,24 @@ impl Recipe {
             named: Vec::new(),
             aliases: 0,
             scans: 0,
-            recursive: false,
+            has_clock: self.has_clock,
         };
         let mut case = Case {
             name: format!("random/seed_{}", self.seed),
-            setup: tables.setup(&mut rng),
+            setup: tables.setup(&mut rng) + routines::SETUP,
             steps: tables.steps(&mut rng),
             ..Case::default()
         };
-        match generator.tape.weighted(&[14, 1, 1]) {
+        match generator.tape.weighted(&[14, 1, 1, 1]) {
+            3 => {
+                case.setup += &format!("CREATE VIEW seen WITH (security_barrier) AS {};\n", generator.define("seen", 2))
+            }
             1 => case.setup += &format!("CREATE VIEW seen AS {};\n", generator.define("seen", 2)),
             2 => case.queries.push(("upstream".into(), generator.define("upstream", 2))),
             _ => {}
         }
         let depth = 5 - generator.tape.weighted(&[1, 2, 3, 3, 1]);
         case.queries.push(("result".into(), generator.define("result", depth)));
-        if generator.recursive {
-            case.options.push("may-recompute".into());
-        }
         self.tape = generator.tape;
         case
     }
@@ -79,7 +82,7 @@ struct Generator {
     named: Vec<Named>,
     aliases: usize,
     scans: usize,
-    recursive: bool,
+    has_clock: bool,
 }
 
 impl Generator {

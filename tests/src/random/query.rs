@@ -2,7 +2,6 @@
 
 use super::Generator;
 use super::scope::{Column, Kind, Named, Query, Source, list, select_list};
-use super::tables::TABLES;
 
 impl Generator {
     /// A query with columns of these kinds, which may refer to `outer`.
@@ -51,14 +50,8 @@ impl Generator {
 
     fn with(&mut self, kinds: &[Kind], outer: &[Column], depth: usize) -> Query {
         let name = self.alias("w");
-        let (head, defined) = if self.tape.one_in(12) {
-            self.recursive = true;
-            let table = self.tape.below(TABLES);
-            let sql = format!(
-                "(SELECT b::int AS c0 FROM t{table} WHERE id < 2 \
-                 UNION SELECT e.a FROM {name} r JOIN t{table} e ON e.b = r.c0)"
-            );
-            (format!("RECURSIVE {name} AS"), Named { sql, kinds: vec![Kind::Int], rows: 4 })
+        let (head, defined) = if self.tape.one_in(3) {
+            (format!("RECURSIVE {name} AS"), self.recursion(&name, depth - 1))
         } else {
             let how = self.tape.pick(&["", "", " MATERIALIZED", " NOT MATERIALIZED"]);
             let kinds = self.kinds();
@@ -73,6 +66,26 @@ impl Generator {
             body.sql
         };
         Query { sql: format!("WITH {head} {} {body_sql}", defined.sql), rows: body.rows }
+    }
+
+    /// The query of a CTE called `name`. It ends, as its values or its levels are few.
+    fn recursion(&mut self, name: &str, depth: usize) -> Named {
+        let (first, other) = (self.filtered(&[], depth.min(1)), self.source(&[], depth.min(1)));
+        let previous = self.aliased(Named { sql: name.into(), kinds: vec![Kind::Int; 2], rows: 4 });
+        let (own, both) = (&previous.columns[..1], [&previous.columns[..1], &other.columns].concat());
+        let (start, next) = (self.column(Kind::Int, &first.columns), self.expression(Kind::Int, &both, depth.min(1)));
+        let (join, on, level) =
+            (self.tape.pick(&["JOIN", "JOIN", "LEFT JOIN"]), self.link(own, &other.columns), &previous.columns[1].sql);
+        let (union, count, end) = match self.tape.below(3) {
+            0 if first.rows * other.rows < 100 => ("UNION ALL", format!("{level} + 1"), format!("{level} < 2")),
+            1 => ("UNION", format!("({level} + 1) % 3"), self.predicate(&both, depth.min(1))),
+            _ => ("UNION", level.clone(), "true".into()),
+        };
+        let sql = format!(
+            "(SELECT ({start})::bigint AS c0, 0 AS c1 FROM {} {union} SELECT ({next})::bigint % 7, {count} FROM {} {join} {} ON {on} WHERE {end})",
+            first.sql, previous.sql, other.sql
+        );
+        Named { sql, kinds: vec![Kind::Int; 2], rows: if union == "UNION" { 10 } else { 60 } }
     }
 
     fn limit(&mut self, kinds: &[Kind], outer: &[Column], depth: usize) -> Query {

@@ -10,6 +10,8 @@ pub fn prune(tree: &mut OpTree, root: NodeId, keys: &Keys) {
     let mut wanted = HashMap::from([(root, tree[root].columns.clone())]);
     for &id in order.iter().rev() {
         let mut needed = wanted.remove(&id).unwrap_or_default();
+        // Stored rows are found the sooner for being distinct.
+        needed.extend(keys.get(&id).filter(|_| matches!(tree[id].op, Op::Barrier)).into_iter().flatten().cloned());
         trim(&mut tree[id].op, &mut needed);
         tree[id].columns.retain(|column| needed.contains(column));
         let node = &tree[id];
@@ -49,6 +51,7 @@ fn trim(op: &mut Op, needed: &mut Columns) {
         Op::Map(computed) => computed.retain(|(column, _)| needed.contains(column)),
         Op::Union(columns) => columns.retain(|(column, _)| needed.contains(column)),
         Op::Window(window) => window.retain(needed),
+        Op::Working { columns, .. } => needed.extend(columns.iter().cloned()),
         Op::Aggregate(aggregate) => {
             aggregate.calls.retain(|call| needed.contains(&call.column));
             needed.extend(aggregate.keys.iter().cloned());

@@ -1,7 +1,7 @@
 //! An aggregate whose calls all have accumulators. The changes are reduced to the change of each
 //! group, and each of those is added to its stored group.
 
-use super::changes::{compare_keys, each_group};
+use super::changes::each_group;
 use super::group_rows::GroupRows;
 use super::in_result::InResult;
 use super::reduce::{Feed, Pipeline, Reduction};
@@ -9,6 +9,7 @@ use crate::batch::sorted::{SortedRows, Sorter};
 use crate::batch::{Row, Value, Values, pick};
 use crate::dvm::accumulators::{Accumulators, Group};
 use crate::dvm::delta::Delta;
+use crate::dvm::evaluate::compare_keys;
 use crate::dvm::logical::aggregate::Aggregate;
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::operators::{Context, Description, Filled, Operator, Work};

@@ -5,18 +5,8 @@
 use crate::batch::sorted::{Item, Place, SortedRows};
 use crate::batch::{Value, Values};
 use crate::dvm::accumulators::{Accumulators, Group};
-use crate::dvm::evaluate::{Comparator, compare_nullable};
+use crate::dvm::evaluate::{Comparator, compare_keys};
 use crate::error::OrRaise;
-use std::cmp::Ordering;
-
-pub fn compare_keys(order: &[Comparator], a: &[Value], b: &[Value]) -> Ordering {
-    order
-        .iter()
-        .zip(a.iter().zip(b))
-        .map(|(compare, (a, b))| compare_nullable(compare, a, b))
-        .find(|ordering| ordering.is_ne())
-        .unwrap_or(Ordering::Equal)
-}
 
 /// Visits each key once, with the sum of its changes.
 pub fn each_group(

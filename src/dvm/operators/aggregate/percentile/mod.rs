@@ -5,11 +5,10 @@
 
 mod counted_tree;
 
-use super::changes::compare_keys;
 use crate::batch::sorted::Sorter;
 use crate::batch::{Row, Value, pick};
 use crate::dvm::delta::Delta;
-use crate::dvm::evaluate::{Comparator, Evaluate};
+use crate::dvm::evaluate::{Comparator, Evaluate, compare_keys};
 use crate::dvm::logical::aggregate::{Aggregate, Percentile};
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::operators::{Context, Description, Filled, Operator, Work};

@@ -1,12 +1,13 @@
-//! A recursive CTE has no delta rule. It is printed whole, and run again when its tables change.
+//! A recursive CTE that has no delta rule is printed whole, and run again when its tables change.
 
+use super::printable::hides_operator;
 use super::{Lowered, Lowering, Output, no_rule};
 use crate::dvm::logical::tree::{Afresh, NodeId, Op, Scan};
-use crate::frontend::survey::{Obstacle, stored_attributes};
+use crate::frontend::survey::stored_attributes;
 use crate::frontend::volatility;
 use crate::names::list;
 use crate::pg::lock::Lock;
-use crate::pg::node::{CommonTableExpr, EntryKind, JoinExpr, Node, Query, RangeTblEntry, ValueType, Var};
+use crate::pg::node::{CommonTableExpr, EntryKind, JoinExpr, Node, Param, Query, RangeTblEntry, ValueType, Var};
 use crate::pg::{Relation, oids, text};
 use std::collections::BTreeSet;
 
@@ -27,7 +28,17 @@ fn needed_ctes<'a>(query: Query<'a>, wanted: &mut BTreeSet<String>) -> Vec<Commo
 /// Fails unless the CTEs of `with` would mean the same as SQL that stands by itself.
 fn check_printable(with: Node) -> Lowered<()> {
     if volatility::reads_clock(with) {
-        return Err(Obstacle::Clock("the clock, in a recursive CTE".into()));
+        return no_rule("the clock in this kind of recursive CTE");
+    }
+    let entries = with.queries().into_iter().flat_map(Query::range_table);
+    if entries.into_iter().any(|entry| entry.is_barrier() || !entry.policies().is_empty()) {
+        return no_rule("a policy or a security barrier in this kind of recursive CTE");
+    }
+    let is_argument = |node: Node| node.cast().is_some_and(Param::is_argument);
+    if with.has_bodies()
+        || with.any(|node, _| is_argument(node) || hides_operator(node) || volatility::parses_time(node))
+    {
+        return no_rule("a function or a conversion in this kind of recursive CTE");
     }
     if with.any(|node, depth| node.cast::<Var>().is_some_and(|var| var.levels_up() + 1 >= depth)) {
         return no_rule("a recursive CTE that reads an enclosing query");
@@ -58,7 +69,7 @@ fn added_columns(cte: CommonTableExpr) -> Vec<(String, ValueType)> {
 
 impl<'a> Lowering<'a> {
     /// The CTE belongs to the innermost scope.
-    pub fn recursive(&mut self, cte: CommonTableExpr<'a>) -> Lowered<Output> {
+    pub fn printed_whole(&mut self, cte: CommonTableExpr<'a>) -> Lowered<Output> {
         // The server prints such marks with casts, which its grammar does not allow there.
         if cte.cycle().is_some_and(|cycle| cycle.mark_type().oid != oids::BOOL) {
             return no_rule("CYCLE with marks that are not boolean");
@@ -87,7 +98,7 @@ impl<'a> Lowering<'a> {
             let ty = self.ty(ty);
             columns.push(self.tree.column(&ty));
         }
-        let why = Afresh::NoRule("a recursive CTE".into());
+        let why = Afresh::NoRule("a recursive CTE that groups, limits or sorts each level".into());
         let node = self.tree.add(Op::Opaque { sql, yields: columns.clone(), why }, scans);
         Ok(Output { node, columns, order: Vec::new() })
     }
