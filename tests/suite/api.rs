@@ -258,6 +258,7 @@ fn a_recursion_that_is_not_linear_is_recomputed_and_labelled_so() {
 #[test]
 fn a_missing_index_gets_a_notice_and_is_not_added() {
     let db = database();
+    db.run("INSERT INTO src SELECT i, i % 20, i FROM generate_series(1000, 9000) i");
     let advice = |stream| {
         db.create(stream);
         let notices = db.notices().join("\n");
