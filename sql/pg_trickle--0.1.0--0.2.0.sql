@@ -23,9 +23,30 @@ ALTER TABLE pgtrickle_internal.readers RENAME witness TO trigger_version;
 ALTER TABLE pgtrickle_internal.dependencies
     ADD version bigint NOT NULL DEFAULT 0; -- a hash of what matters of the object's definition
 
--- The WHEN clause of the capture triggers on a source of an IMMEDIATE table. Dumps name it.
-CREATE FUNCTION pgtrickle_internal.writing(regclass) RETURNS boolean LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pgt_writing';
-GRANT EXECUTE ON FUNCTION pgtrickle_internal.writing TO PUBLIC;
+-- The WHEN clause of a capture trigger subscripts a value of this type, which captures the row. Dumps name it.
+CREATE TYPE pgtrickle_internal.written_row;
+CREATE FUNCTION pgtrickle_internal.written_row_in(cstring) RETURNS pgtrickle_internal.written_row
+    LANGUAGE internal IMMUTABLE STRICT AS 'void_in';
+CREATE FUNCTION pgtrickle_internal.written_row_out(pgtrickle_internal.written_row) RETURNS cstring
+    LANGUAGE internal IMMUTABLE STRICT AS 'void_out';
+CREATE FUNCTION pgtrickle_internal.written_row_subscript(internal) RETURNS internal
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'pgt_written_row_subscript';
+CREATE TYPE pgtrickle_internal.written_row (
+    INPUT = pgtrickle_internal.written_row_in, OUTPUT = pgtrickle_internal.written_row_out,
+    SUBSCRIPT = pgtrickle_internal.written_row_subscript, LIKE = integer
+);
+-- It is volatile, so that the clause is not folded into a constant.
+CREATE FUNCTION pgtrickle_internal.written_row() RETURNS pgtrickle_internal.written_row
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_written_row';
+GRANT EXECUTE ON FUNCTION pgtrickle_internal.written_row TO PUBLIC;
+
+-- Fills report through the server's slots for COPY, the last three of which that leaves unused.
+CREATE VIEW pgtrickle.pgt_fill_progress AS
+SELECT pid, relid::regclass AS name, param19::integer AS step, param20::integer AS steps,
+    (ARRAY['computing state', 'building indexes', 'computing rows', 'writing rows'])[param18] AS phase, param3 AS rows
+FROM pg_stat_get_progress_info('COPY')
+WHERE param18 > 0 AND datid = (SELECT oid FROM pg_database WHERE datname = current_database());
+GRANT SELECT ON pgtrickle.pgt_fill_progress TO PUBLIC;
 
 -- Refreshes pass text through it on its way to becoming a time.
 CREATE FUNCTION pgtrickle_internal.steady(anyelement) RETURNS anyelement

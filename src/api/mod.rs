@@ -37,7 +37,8 @@ sql_functions! {
     pgt_restored => |_| (restore::adopt_rows(), Output::Nothing).1,
     pgt_definition => |_| Output::Nothing,
     pgt_upgrade => upgrade::upgrade,
-    pgt_writing => |call| (capture::writing(call.oid(0)), Output::Word(true.into())).1,
+    pgt_written_row => |_| Output::Word(0),
+    pgt_written_row_subscript => |_| Output::Word(pg::written_row::routines()),
     pgt_protect => |call| (catalog::protect(&call.firing()), Output::Nothing).1,
     pgt_explain_by_id => explain::by_id,
     pgt_explain_by_name => explain::by_name,
@@ -78,6 +79,7 @@ fn load() {
         before_retype: ddl::before_retype,
     });
     pg::explain::install();
+    capture::install();
     refresh::immediate::install();
     crate::scheduler::init();
 }

@@ -24,6 +24,7 @@ pub fn upgrade(_: &Call) -> Output {
             definition.store();
             protection::revoke_all(definition.view);
             extension::tie(definition.view, definition.result);
+            capture::triggers::renew(definition.id);
             capture::mark(&definition, None);
         }
     });

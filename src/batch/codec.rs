@@ -4,23 +4,32 @@
 //! batch:   version u8, rows u16, columns u16, weights [i8; rows], column..., CRC-32 u32
 //! column:  attribute i16, type u32, form u8, scale u8, has_nulls u8, [validity bits], words, [bytes]
 //! words:   least i64, width u8, each word less the least [width bytes; rows]
+//! bytes:   the strings; or in the form for long ones, repeats [u8; rows], length u32, an LZ4 block
 //! ```
 //!
 //! The words are an Arrow array's values, or for strings its offsets after the first. Narrowing
-//! them lets most batches fit in a heap page, which costs far less than TOAST. All numbers are in the machine's byte order, as the rest of
-//! the database is. The decoder checks every length and trusts nothing.
+//! them lets most batches fit in a heap page, which costs far less than TOAST. The LZ4 block leaves out
+//! each string that repeats the one before. All numbers are in the machine's byte order, as the rest
+//! of the database is. The decoder checks every length and trusts nothing.
 
 use super::{Batch, Vector, numeric::MAX_SCALE};
 use crate::error::{Error, Result};
 use arrow_array::{BinaryArray, Int32Array, Int64Array};
 use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
 
-pub const VERSION: u8 = 1;
+/// Version 1 is the same, but has no form for long strings.
+pub const VERSION: u8 = 2;
 
 const INT32: u8 = 0;
 const INT64: u8 = 1;
 const DECIMAL: u8 = 2;
 const BINARY: u8 = 3;
+const LONG_BINARY: u8 = 4;
+
+/// Strings are compressed from this mean length on, as TOAST would have done it.
+const LONG_BYTES: usize = 2000;
+/// LZ4 makes nothing more than so many times smaller.
+const MAX_COMPRESSION: usize = 255;
 
 /// Names a stored column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +49,7 @@ pub fn encode(batch: &Batch, fields: &[Field]) -> Vec<u8> {
             Vector::Int32(_) => (INT32, 0),
             Vector::Int64(_) => (INT64, 0),
             Vector::Decimal(_, scale) => (DECIMAL, *scale),
+            Vector::Binary(array) if array.values().len() > LONG_BYTES * batch.len() => (LONG_BINARY, 0),
             Vector::Binary(_) => (BINARY, 0),
         };
         out.extend(field.attribute.to_ne_bytes());
@@ -53,12 +63,24 @@ pub fn encode(batch: &Batch, fields: &[Field]) -> Vec<u8> {
             Vector::Int64(array) | Vector::Decimal(array, _) => write_words(&mut out, array.values()),
             Vector::Binary(array) => {
                 write_words(&mut out, &array.value_offsets()[1..]);
-                out.extend_from_slice(array.values());
+                if form == BINARY { out.extend_from_slice(array.values()) } else { write_long(&mut out, array) }
             }
         }
     }
     out.extend(crc32fast::hash(&out).to_ne_bytes());
     out
+}
+
+fn write_long(out: &mut Vec<u8>, strings: &BinaryArray) {
+    let mut distinct = Vec::new();
+    for row in 0..strings.value_offsets().len() - 1 {
+        let repeats = row > 0 && strings.value(row) == strings.value(row - 1);
+        out.push(repeats.into());
+        distinct.extend_from_slice(if repeats { &[] } else { strings.value(row) });
+    }
+    let block = lz4_flex::block::compress(&distinct);
+    out.extend((block.len() as u32).to_ne_bytes());
+    out.extend_from_slice(&block);
 }
 
 fn write_words<T: Copy + Ord + Into<i64>>(out: &mut Vec<u8>, words: &[T]) {
@@ -93,7 +115,7 @@ impl<'a> Reader<'a> {
     }
 
     fn batch(mut self, wanted: &[Field]) -> Option<Batch> {
-        self.array().filter(|version| *version == [VERSION])?;
+        self.array().filter(|[version]| (1..=VERSION).contains(version))?;
         let rows = u16::from_ne_bytes(self.array()?).into();
         let stored = u16::from_ne_bytes(self.array()?);
         let weights: Vec<i64> = self.take(rows)?.iter().map(|weight| (*weight as i8).into()).collect();
@@ -117,8 +139,13 @@ impl<'a> Reader<'a> {
         let [width] = self.array().filter(|[width]| [1, 2, 4, 8].contains(width))?;
         let words = Words { least, width: width.into(), rest: self.take(usize::from(width) * rows)? };
         let last = Words { rest: &words.rest[words.rest.len().saturating_sub(words.width)..], ..words };
-        let length = if form == BINARY { last.read(Vec::new(), |word| word).pop().unwrap_or(0) } else { 0 };
-        Some(StoredColumn { form, scale, validity, words, bytes: self.take(length.try_into().ok()?)? })
+        let repeats = self.take(if form == LONG_BINARY { rows } else { 0 })?;
+        let length = match form {
+            BINARY => last.read(Vec::new(), |word| word).pop().unwrap_or(0),
+            LONG_BINARY => u32::from_ne_bytes(self.array()?).into(),
+            _ => 0,
+        };
+        Some(StoredColumn { form, scale, validity, words, repeats, bytes: self.take(length.try_into().ok()?)? })
     }
 }
 
@@ -147,6 +174,7 @@ struct StoredColumn<'a> {
     scale: u8,
     validity: Option<&'a [u8]>,
     words: Words<'a>,
+    repeats: &'a [u8],
     bytes: &'a [u8],
 }
 
@@ -160,13 +188,27 @@ impl StoredColumn<'_> {
             }
             INT64 => Some(Vector::Int64(wide(nulls))),
             DECIMAL if self.scale <= MAX_SCALE => Some(Vector::Decimal(wide(nulls), self.scale)),
-            BINARY => {
+            BINARY | LONG_BINARY => {
                 let offsets = Some(self.words.read(vec![0], |word| word as i32)).filter(|ends| ends.is_sorted())?;
-                let array = BinaryArray::try_new(OffsetBuffer::new(offsets.into()), aligned(self.bytes), nulls);
-                array.ok().map(Vector::Binary)
+                let offsets = OffsetBuffer::new(offsets.into());
+                let strings = if self.form == BINARY { aligned(self.bytes) } else { self.long_strings(&offsets)? };
+                BinaryArray::try_new(offsets, strings, nulls).ok().map(Vector::Binary)
             }
             _ => None,
         }
+    }
+
+    fn long_strings(&self, offsets: &OffsetBuffer<i32>) -> Option<Buffer> {
+        let rows = || offsets.lengths().zip(self.repeats.iter().map(|repeats| *repeats != 0));
+        let length: usize = rows().filter(|(_, repeats)| !repeats).map(|(length, _)| length).sum();
+        let block = Some(self.bytes).filter(|block| length <= block.len() * MAX_COMPRESSION)?;
+        let distinct = lz4_flex::block::decompress(block, length).ok()?;
+        let (mut rest, mut string, mut strings) = (&distinct[..], &[][..], Vec::new());
+        for (length, repeats) in rows() {
+            string = if repeats { Some(string).filter(|last| last.len() == length) } else { rest.split_off(..length) }?;
+            strings.extend_from_slice(string);
+        }
+        Some(strings.into())
     }
 }
 

@@ -48,9 +48,10 @@ pub struct Buffers {
 }
 
 impl Buffers {
+    /// The old row and the new go into one batch, which stores a large value that they share only once.
     /// Returns whether there are batches to write.
     #[inline]
-    pub fn push(&mut self, captured: &Rc<Captured>, row: &[Value], weight: i64, subtransaction: u32) -> bool {
+    pub fn push(&mut self, captured: &Rc<Captured>, [old, new]: [Option<&[Value]>; 2], subtransaction: u32) -> bool {
         let buffer = self.open.entry(captured.relation).or_insert_with(|| Buffer::new(captured));
         if !Rc::ptr_eq(&buffer.captured, captured) {
             self.closed.push(std::mem::replace(buffer, Buffer::new(captured)));
@@ -58,7 +59,8 @@ impl Buffers {
         if buffer.runs.last().is_none_or(|(last, _)| *last != subtransaction) {
             buffer.runs.push((subtransaction, buffer.builder.len()));
         }
-        buffer.builder.push(row, weight);
+        old.into_iter().for_each(|row| buffer.builder.push(row, -1));
+        new.into_iter().for_each(|row| buffer.builder.push(row, 1));
         if buffer.builder.is_full() {
             self.closed.extend(self.open.remove(&captured.relation));
         }

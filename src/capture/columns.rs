@@ -4,7 +4,7 @@ use crate::batch::Kind;
 use crate::batch::codec::Field;
 use crate::catalog::{self, Definition, Reader};
 use crate::pg::lock::Lock;
-use crate::pg::trigger::AttributeReader;
+use crate::pg::written_row::AttributeReader;
 use crate::pg::{Local, Oid, Relation, Snapshot, hooks};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;

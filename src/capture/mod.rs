@@ -12,10 +12,11 @@ use crate::batch::{Value, pick};
 use crate::catalog::{self, Definition, Reader};
 use crate::pg::hooks::Event;
 use crate::pg::trigger::Firing;
+use crate::pg::written_row::{self, Handlers, WrittenRow};
 use crate::pg::{Local, Oid, Snapshot, relation, transaction};
 use buffer::{Buffer, Buffers};
 use columns::Captured;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 /// What a transaction has done that the scheduler should hear of.
@@ -37,8 +38,6 @@ struct Transaction {
     sequence: i64,
     /// The IMMEDIATE stream tables whose sources it has written.
     immediate: BTreeSet<i64>,
-    /// For each source of such tables, how many of its rows have yet to fire their triggers.
-    unfired: BTreeMap<Oid, (Rc<Captured>, u64)>,
     /// The relations that have fired a capture trigger though nothing reads them.
     unread: BTreeSet<Oid>,
     /// The stream tables for which it has set up capture.
@@ -50,11 +49,18 @@ static CURRENT: Local<Option<Transaction>> = Local::new(None);
 static ON_COMMIT: Local<fn(&Committed)> = Local::new(|_| ());
 static ON_IMMEDIATE: Local<fn()> = Local::new(|| ());
 
-/// A batch must fit in one `bytea`.
+/// A batch, with both rows of an update, must fit in one `bytea`.
 const MAX_ROW_BYTES: usize = 500 << 20;
 
 fn current<T>(work: impl FnOnce(&mut Transaction) -> T) -> T {
     CURRENT.with(|current| work(current.get_or_insert_default()))
+}
+
+/// Called once, as the library is loaded.
+pub fn install() {
+    // Users' triggers can fire before ours does, and read an IMMEDIATE table.
+    let statement = |relation| note_immediate(&immediate_readers(relation));
+    written_row::install(Handlers { is_allowed: triggers::may_create, row: capture_row, statement });
 }
 
 /// `tell` is called after each commit or prepare that has something to tell, and must not fail.
@@ -62,7 +68,7 @@ pub fn on_commit(tell: fn(&Committed)) {
     ON_COMMIT.set(tell);
 }
 
-/// `tell` is called whenever `being_written` has changed.
+/// `tell` is called whenever `immediate` has grown.
 pub fn on_immediate(tell: fn()) {
     ON_IMMEDIATE.set(tell);
 }
@@ -79,14 +85,6 @@ pub fn note_catalog_change() {
 /// The IMMEDIATE stream tables that this transaction may have put out of date directly.
 pub fn immediate() -> BTreeSet<i64> {
     CURRENT.with(|current| current.as_ref().map(|transaction| transaction.immediate.clone()).unwrap_or_default())
-}
-
-/// Those, and the ones whose sources have written rows that are yet to be captured.
-pub fn being_written() -> BTreeSet<i64> {
-    current(|transaction| {
-        let unfired = transaction.unfired.values().flat_map(|(captured, _)| &captured.immediate);
-        unfired.chain(&transaction.immediate).copied().collect()
-    })
 }
 
 /// Whether this transaction has set up capture for the stream table. If so, a snapshot from the
@@ -107,51 +105,28 @@ pub fn immediate_readers(relation: Oid) -> Vec<i64> {
     Captured::of(relation).map(|captured| captured.immediate.clone()).unwrap_or_default()
 }
 
+#[inline]
 fn note_immediate(ids: &[i64]) {
-    let add = |transaction: &mut Transaction| {
-        let is_known = |id| transaction.unfired.values().any(|(captured, _)| captured.immediate.contains(id));
-        ids.iter().fold(false, |grew, id| (transaction.immediate.insert(*id) && !is_known(id)) | grew)
-    };
+    let add =
+        |transaction: &mut Transaction| ids.iter().fold(false, |grew, id| transaction.immediate.insert(*id) | grew);
     if !ids.is_empty() && current(add) {
         ON_IMMEDIATE.get()();
     }
 }
 
-/// Counts a written row in, or with -1 out, of those whose triggers have yet to fire.
-fn count_unfired(captured: &Rc<Captured>, change: i64) {
-    let has_turned = current(|transaction| {
-        let (_, count) = transaction.unfired.entry(captured.relation).or_insert_with(|| (captured.clone(), 0));
-        let before = std::mem::replace(count, count.saturating_add_signed(change));
-        let has_turned = (before == 0) != (*count == 0);
-        if *count == 0 {
-            transaction.unfired.remove(&captured.relation);
-        }
-        has_turned && captured.immediate.iter().any(|id| !transaction.immediate.contains(id))
-    });
-    if has_turned {
-        ON_IMMEDIATE.get()();
+fn capture_row(row: &WrittenRow) {
+    match Captured::of(row.relation) {
+        Some(captured) => row.with_change(&captured.reader, |rows| record(&captured, rows)),
+        None => note_unread(row.relation),
     }
 }
 
-/// The WHEN clause of the capture triggers, which is evaluated as soon as a row is written. Users'
-/// triggers and functions can run before ours fires, and read an IMMEDIATE table meanwhile.
-#[inline]
-pub fn writing(relation: Oid) {
-    if let Some(captured) = Captured::of(relation).filter(|captured| !captured.immediate.is_empty()) {
-        count_unfired(&captured, 1);
-    }
-}
-
-/// The body of the capture triggers.
-#[inline]
+/// The body of the capture triggers. A row gets here only if its trigger has no WHEN clause, as in 0.1.0.
 pub fn fire(firing: &Firing) {
-    let Some(captured) = Captured::of(firing.relation()) else { return note_unread(firing.relation()) };
-    match firing.is_for_row() {
-        true => firing.with_rows(&captured.reader, |rows| record(&captured, rows)),
-        false => mark_relation(&captured, "a source was truncated"),
-    }
-    if !captured.immediate.is_empty() {
-        count_unfired(&captured, -1);
+    match (firing.row(), Captured::of(firing.relation())) {
+        (Some(row), _) => capture_row(&row),
+        (None, Some(captured)) => mark_relation(&captured, "a source was truncated"),
+        (None, None) => note_unread(firing.relation()),
     }
 }
 
@@ -188,16 +163,13 @@ fn record(captured: &Rc<Captured>, [old, new]: [Option<&[Value]>; 2]) {
     if old == new {
         return;
     }
+    if old.into_iter().chain(new).any(|row| row.iter().map(Value::size).sum::<usize>() > MAX_ROW_BYTES) {
+        return mark_relation(captured, "a changed row was too large to log");
+    }
     note_immediate(&captured.immediate);
     let subtransaction = transaction::subtransaction_id();
-    for (row, weight) in [(old, -1), (new, 1)] {
-        let Some(row) = row else { continue };
-        if row.iter().map(Value::size).sum::<usize>() > MAX_ROW_BYTES {
-            return mark_relation(captured, "a changed row was too large to log");
-        }
-        if current(|transaction| transaction.buffers.push(captured, row, weight, subtransaction)) {
-            write_closed();
-        }
+    if current(|transaction| transaction.buffers.push(captured, [old, new], subtransaction)) {
+        write_closed();
     }
 }
 

@@ -1,7 +1,8 @@
 //! Keeps capture triggers on every table that a stream table reads, and on no other.
 //!
 //! Row triggers that are enabled ALWAYS see writes straight to a partition, and those of logical
-//! replication. Children inherit no trigger, so each table gets its own.
+//! replication. Children inherit no trigger, so each table gets its own. Their WHEN clause does the
+//! capturing, so that the server queues no event for a row.
 
 use super::cleanup;
 use crate::catalog::{self, Reader};
@@ -58,8 +59,12 @@ fn trigger_version(relation: Oid) -> Option<i64> {
     trigger_versions([relation]).into_values().next()
 }
 
-/// `condition` is a WHEN clause, or nothing.
-fn create(relation: Oid, condition: &str) {
+/// Whether the current role may make a capture trigger, as a restore does.
+pub fn may_create() -> bool {
+    spi::select(&format!("SELECT has_function_privilege('{INTERNAL}.capture()', 'EXECUTE')"))[0][0] == true.into()
+}
+
+fn create(relation: Oid) {
     let ([rows, truncate], table) = (NAMES, relation::name(relation));
     if Relation::open(relation, Lock::ShareRowExclusive).may_be_open_for_writing() {
         let message = format!("cannot begin to capture changes of {table} while this session is using it");
@@ -70,7 +75,8 @@ fn create(relation: Oid, condition: &str) {
     }
     drop_except(relation, &NAMES);
     catalog::maintain(|| {
-        let action = format!("{condition} EXECUTE FUNCTION {INTERNAL}.capture()");
+        let condition = format!("({INTERNAL}.written_row())[{}::regclass]", text::literal(&table));
+        let action = format!("WHEN ({condition}) EXECUTE FUNCTION {INTERNAL}.capture()");
         spi::execute(&format!(
             "CREATE OR REPLACE TRIGGER {rows} AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW {action};
              CREATE OR REPLACE TRIGGER {truncate} AFTER TRUNCATE ON {table} {action}"
@@ -80,23 +86,23 @@ fn create(relation: Oid, condition: &str) {
     });
 }
 
-/// The tables of the stream table's whose triggers do not call `super::writing`.
-fn unannounced(id: i64) -> BTreeSet<Oid> {
+/// Those of the stream table's sources whose triggers have no WHEN clause.
+fn outdated(id: i64) -> BTreeSet<Oid> {
     let lacks_condition = |relation: &Oid| {
-        let triggers = Relation::open(*relation, Lock::AccessShare).triggers();
-        triggers.iter().any(|trigger| NAMES.contains(&&*trigger.name) && !trigger.is_conditional)
+        let mut triggers =
+            Relation::try_open(*relation, Lock::AccessShare).into_iter().flat_map(|table| table.triggers());
+        triggers.any(|trigger| NAMES.contains(&&*trigger.name) && !trigger.is_conditional)
     };
     Reader::of(id, &Snapshot::latest()).iter().map(|reader| reader.relation).filter(lacks_condition).collect()
 }
 
-/// Has each write to the tables that an IMMEDIATE stream table reads make itself known at once.
-/// Other tables' writers do not pay for that.
-pub fn announce_writes(id: i64) {
-    let relations = unannounced(id);
+/// Replaces the triggers that 0.1.0 has put on a stream table's sources.
+pub fn renew(id: i64) {
+    let relations = outdated(id);
     lock::relations(&Vec::from_iter(relations.iter().map(|relation| (*relation, Lock::ShareRowExclusive))));
     for relation in relations {
-        let (before, name) = (trigger_version(relation), text::literal(&relation::name(relation)));
-        create(relation, &format!("WHEN ({INTERNAL}.writing({name}))"));
+        let before = trigger_version(relation);
+        create(relation);
         // No write has gone uncaptured, so those who had missed none before need not recompute.
         let after = trigger_version(relation).unwrap_or(0);
         for reader in Reader::of_relation(relation, &Snapshot::latest()) {
@@ -233,7 +239,7 @@ fn update(
             _ => Some(format!("it has begun to read {name}")),
         };
         if lacks_triggers(reader) && trigger_version(reader.relation).is_none() {
-            create(reader.relation, "");
+            create(reader.relation);
         }
         relation::invalidate(reader.relation);
         Reader { trigger_version: trigger_version(reader.relation).unwrap_or(0), ..reader.clone() }.store();

@@ -14,6 +14,11 @@ pub trait Inputs {
     /// Visits the logged changes of a scan's table, with the scan's fields as their columns.
     fn changes(&self, scan: NodeId, visit: &mut dyn FnMut(Batch));
     fn query(&self, query: &Select, visit: &mut dyn FnMut(&[Value]));
+    /// For a query of a fill, which reads no delta and may run in parallel. `visit` may insert rows into
+    /// the state, and do nothing else with it.
+    fn query_in_bulk(&self, query: &Select, visit: &mut dyn FnMut(&[Value])) {
+        self.query(query, visit);
+    }
     /// Adds up the rows of the terms' last steps.
     fn add_terms(&self, terms: &[Term], sum: &mut Sorter, measured: &mut Measured);
     /// The number of rows that a query is expected to have.

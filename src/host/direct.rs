@@ -3,7 +3,14 @@
 use crate::batch::Value;
 use crate::capture::{Recorder, triggers};
 use crate::dvm::state::Address;
-use crate::pg::{Relation, Snapshot, Writer};
+use crate::pg::{Loader, Relation, Snapshot, Writer};
+
+/// For an empty stream table that no one else can see yet, and whose rows nothing reads or checks.
+pub fn loader<'a>(table: &'a Relation, snapshot: &'a Snapshot) -> Option<Loader<'a>> {
+    let is_unwatched = || table.triggers().iter().all(|trigger| trigger.name == triggers::GUARD);
+    (table.is_new() && table.pages() == 0 && is_unwatched() && table.can_be_loaded())
+        .then(|| Loader::new(table, snapshot))
+}
 
 /// Fires no trigger.
 pub struct DirectWriter<'a> {

@@ -20,9 +20,10 @@ use crate::dvm::physical::Host;
 use crate::dvm::sql::{self, Select};
 use crate::dvm::state::{Address, Counts, Layout, Placer, State};
 use crate::pg::lock::Lock;
+use crate::pg::progress::{Phase, Progress};
 use crate::pg::relation::SourceId;
 use crate::pg::spi::{self, Options, Statement};
-use crate::pg::{Relation, Snapshot, Writer, relation, session};
+use crate::pg::{Relation, Snapshot, Writer, relation, session, transaction};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -39,6 +40,9 @@ pub const DELTA_SETTINGS: [(&str, &str); 4] = [
 /// A state table with more pages than this is truncated, not emptied row by row, and then analysed.
 const MANY_PAGES: u32 = 64;
 
+/// A tenth of the usual sample tells the planner enough of a state, and takes a tenth of the time.
+const SAMPLE_SETTINGS: [(&str, &str); 1] = [("default_statistics_target", "10")];
+
 /// The source that each scan reads, and the attributes that it reads of it.
 pub type Scans = BTreeMap<NodeId, (SourceId, Vec<Field>)>;
 
@@ -52,14 +56,18 @@ pub struct ServerHost<'a> {
     /// The deltas that queries have read, so that each is copied for SQL only once.
     held: RefCell<Vec<Rc<Held>>>,
     taken: Cell<Counts>,
+    is_filling: Cell<bool>,
+    /// Each state is a step, and the result is the last.
+    pub progress: Progress,
     /// The most parallel workers to ask for.
     pub workers: usize,
 }
 
 impl<'a> ServerHost<'a> {
     pub fn new(storage: &'a Storage, scans: &'a Scans, statements: &Statements, pending: &'a Pending) -> Self {
-        let (routines, (held, taken)) = (Routines(statements.clone()), Default::default());
-        Self { storage, scans, pending, snapshot: pending.snapshot, routines, held, taken, workers: 0 }
+        let (routines, (held, taken, is_filling)) = (Routines(statements.clone()), Default::default());
+        let (snapshot, progress) = (pending.snapshot, Progress::new(storage.result, storage.states.len() + 1));
+        Self { storage, scans, pending, snapshot, routines, held, taken, is_filling, progress, workers: 0 }
     }
 
     fn bind(&self, delta: &Delta, binding: &mut Binding) -> usize {
@@ -118,6 +126,15 @@ impl Inputs for ServerHost<'_> {
         let mut binding = Binding::new(&self.routines.0);
         let text = self.print(query, &mut binding);
         binding.run(&text, None, visit);
+    }
+
+    fn query_in_bulk(&self, query: &Select, visit: &mut dyn FnMut(&[Value])) {
+        let statement =
+            Statement::prepare(&sql::print_without_deltas(query), &[], Options { trusted: true, parallel: true });
+        statement.run(&[], &mut |row| {
+            self.progress.count_row();
+            visit(row);
+        });
     }
 
     fn add_terms(&self, terms: &[Term], sum: &mut Sorter, measured: &mut Measured) {
@@ -183,7 +200,13 @@ impl Host for ServerHost<'_> {
     }
 
     fn with_state(&self, layout: &Layout, work: &mut dyn FnMut(&dyn State)) {
-        work(&StateTable::new(&self.open(layout), layout, self.snapshot));
+        let table = self.open(layout);
+        let state = StateTable::new(&table, layout, self.snapshot);
+        if self.is_filling.get() && table.pages() <= MANY_PAGES {
+            state.start_loading(&self.progress);
+        }
+        work(&state);
+        state.stop_loading();
         self.snapshot.advance();
     }
 
@@ -195,13 +218,12 @@ impl Host for ServerHost<'_> {
             table.scan(self.snapshot, |tuple| writer.delete(tuple.address()));
         }
         self.snapshot.advance();
+        self.progress.next_step(Phase::ComputingState);
+        transaction::assign_id();
+        self.is_filling.set(true);
         fill();
-        self.maintain_if_large("ANALYZE", layout);
-    }
-
-    fn query_in_bulk(&self, query: &Select, visit: &mut dyn FnMut(&[Value])) {
-        Statement::prepare(&sql::print_without_deltas(query), &[], Options { trusted: true, parallel: true })
-            .run(&[], visit);
+        self.is_filling.set(false);
+        session::with_settings(SAMPLE_SETTINGS, || self.maintain_if_large("ANALYZE", layout));
     }
 
     fn taken(&self) -> Counts {

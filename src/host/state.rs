@@ -6,7 +6,8 @@ use crate::batch::Value;
 use crate::batch::sorted::Place;
 use crate::dvm::state::{Address, Condition, Cursor, Direction, KeyedRows, Layout, State, StateIndex, StoredRow};
 use crate::names::INTERNAL;
-use crate::pg::{IndexScan, Oid, Relation, Snapshot, Writer, relation};
+use crate::pg::progress::{Phase, Progress};
+use crate::pg::{IndexScan, Loader, Oid, Relation, Snapshot, Writer, relation};
 use std::cell::RefCell;
 
 /// Opens only what is used.
@@ -16,14 +17,29 @@ pub struct StateTable<'a> {
     snapshot: &'a Snapshot,
     finder: RefCell<Option<Finder<'a>>>,
     writer: RefCell<Option<Writer<'a>>>,
+    /// In a fill, it takes the rows for as long as they are only inserted.
+    loader: RefCell<Option<(Loader<'a>, &'a Progress)>>,
     /// Scans that are not in use, by `StateIndex`.
     idle: [RefCell<Vec<IndexScan<'a>>>; 2],
 }
 
 impl<'a> StateTable<'a> {
     pub fn new(table: &'a Relation, layout: &'a Layout, snapshot: &'a Snapshot) -> Self {
-        let (finder, writer, idle) = Default::default();
-        Self { table, layout, snapshot, finder, writer, idle }
+        let (finder, writer, loader, idle) = Default::default();
+        Self { table, layout, snapshot, finder, writer, loader, idle }
+    }
+
+    pub fn start_loading(&self, progress: &'a Progress) {
+        self.loader.replace(self.table.can_be_loaded().then(|| (Loader::new(self.table, self.snapshot), progress)));
+    }
+
+    #[inline]
+    pub fn stop_loading(&self) {
+        if self.loader.borrow().is_some()
+            && let Some((loader, progress)) = self.loader.take()
+        {
+            loader.finish(|| progress.enter(Phase::BuildingIndexes));
+        }
     }
 
     /// An index is found only once the table is locked, since `REINDEX CONCURRENTLY` gives its name to
@@ -36,11 +52,16 @@ impl<'a> StateTable<'a> {
 
 impl KeyedRows for StateTable<'_> {
     fn find(&self, row: &[Value], place: Place, visit: &mut dyn FnMut(Address, &[Value]) -> bool) {
+        self.stop_loading();
         let open = || Finder::new(self.table, self.index(StateIndex::Main), &self.layout.locator, self.snapshot);
         self.finder.borrow_mut().get_or_insert_with(open).find(row, place, visit);
     }
 
     fn write(&self, old: Option<(Address, &[Value])>, new: Option<&[Value]>) {
+        if let (None, Some(row), Some((loader, _))) = (old, new, &mut *self.loader.borrow_mut()) {
+            return loader.insert(row);
+        }
+        self.stop_loading();
         let mut writer = self.writer.borrow_mut();
         writer
             .get_or_insert_with(|| Writer::new(self.table, self.snapshot))
@@ -54,10 +75,12 @@ impl State for StateTable<'_> {
     }
 
     fn scan(&self, index: StateIndex, ranges: Vec<Vec<Condition<'static>>>, direction: Direction) -> Cursor<'_> {
+        self.stop_loading();
         Box::new(RangeScan { state: self, index, scan: None, is_on: false, rest: ranges.into_iter(), direction })
     }
 
     fn publish(&self) {
+        self.stop_loading();
         // It may be part of the way through the index as that was.
         self.finder.take();
         self.snapshot.advance();

@@ -125,8 +125,9 @@ fn prepare_triggers(compiled: &Compiled) {
     if let Some(reason) = triggers::attach(id, &compiled.sources) {
         Frontier::require_recompute(id, &reason);
     }
-    if definition.mode == Mode::Immediate {
-        triggers::announce_writes(id);
+    // After a restore, its sources' writers have just been held off anyway.
+    if definition.mode == Mode::Immediate || capture::has_attached(id) {
+        triggers::renew(id);
     }
     if !has_guard(definition) {
         create_guard(definition.result, GUARD, "guard");

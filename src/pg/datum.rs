@@ -154,6 +154,27 @@ pub unsafe fn attribute<'a>(slot: *mut pg_sys::TupleTableSlot, position: usize, 
     }
 }
 
+/// Whether an attribute has the same bytes in two rows, be those the value's or its place in TOAST.
+///
+/// # Safety
+/// Both slots have been deformed as far as the attribute, which has that layout.
+#[inline]
+pub unsafe fn is_stored_alike(slots: [*mut pg_sys::TupleTableSlot; 2], position: usize, layout: DatumLayout) -> bool {
+    // SAFETY: see above.
+    unsafe {
+        let [(a, a_is_null), (b, b_is_null)] =
+            slots.map(|slot| (*(*slot).tts_values.add(position), *(*slot).tts_isnull.add(position)));
+        let stored = |datum: Datum| {
+            std::slice::from_raw_parts(datum.cast_mut_ptr::<u8>(), varlena::varsize_any(datum.cast_mut_ptr()))
+        };
+        match layout {
+            _ if a_is_null || b_is_null => a_is_null == b_is_null,
+            DatumLayout::Varlena | DatumLayout::Row => stored(a) == stored(b),
+            _ => layout.read(a, false) == layout.read(b, false),
+        }
+    }
+}
+
 /// # Safety
 /// The slot holds a tuple of at least `count` attributes.
 #[inline]

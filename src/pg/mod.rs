@@ -16,6 +16,7 @@ mod ffi;
 mod file;
 mod hash;
 pub mod hooks;
+mod loader;
 mod local;
 pub mod lock;
 pub mod lookup;
@@ -23,6 +24,7 @@ pub mod node;
 pub mod oids;
 mod packed;
 pub mod parallel;
+pub mod progress;
 pub mod query;
 mod raw_node;
 pub mod relation;
@@ -46,11 +48,13 @@ mod types;
 pub mod utility;
 pub mod view;
 mod writer;
+pub mod written_row;
 
 pub use crate::dvm::state::{Address, Condition as Key, Direction, Test};
 pub use error::{boundary, catch, check_for_interrupts, check_stack_depth, log, notice, warning};
 pub use file::TempFile;
 pub use hash::KeyHasher;
+pub use loader::Loader;
 pub use local::Local;
 pub use packed::Packed;
 pub use relation::Relation;
@@ -58,7 +62,8 @@ pub use routines::{comparator, divide, divide_interval, in_range, interpolate_in
 pub use scan::{IndexScan, Tuple};
 pub use snapshot::Snapshot;
 pub use time_zone::{
-    largest_clock_change, largest_offset, may_lead_back, microseconds_as_compared, seconds_of, shifts_evenly,
+    fixed_length, largest_clock_change, largest_offset, may_lead_back, microseconds_as_compared, seconds_of,
+    shifts_evenly, zone,
 };
 pub use transaction::subtransaction;
 pub use transient::Transient;

@@ -229,16 +229,18 @@ impl Relation {
         }
     }
 
-    /// Whether a statement of this backend has written rows whose AFTER triggers are yet to fire.
-    /// Deferred triggers do not count, once their statement is over.
+    /// Whether a statement of this backend has written rows whose AFTER triggers are yet to fire, or may
+    /// be evaluating one WHEN clause with another still to come. Deferred triggers do not count, once
+    /// their statement is over.
     pub fn is_being_written(oid: Oid) -> bool {
         // SAFETY: the relation is open while its count is read.
         unsafe {
-            let is_in_use = || {
-                let relation = Self::open(oid, Lock::AccessShare);
-                (*relation.raw).rd_refcnt > 1
-            };
-            pg_sys::AfterTriggerPendingOnRel(oid.into()) && (is_in_use() || super::trigger::depth() > 0)
+            let relation = Self::open(oid, Lock::AccessShare);
+            let conditions = || relation.triggers().into_iter().filter(|trigger| trigger.is_conditional).count();
+            let is_in_use = (*relation.raw).rd_refcnt > 1;
+            // Two of the clauses are those of capture.
+            relation.may_be_open_for_writing() && conditions() > 2
+                || pg_sys::AfterTriggerPendingOnRel(oid.into()) && (is_in_use || super::trigger::depth() > 0)
         }
     }
 

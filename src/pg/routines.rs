@@ -15,6 +15,13 @@ pub fn comparator(ty: &Type) -> Comparator {
     if matches!(ty.family, Family::Integer | Family::Ordinal) {
         return Rc::new(|a, b| a.word().cmp(&b.word()));
     }
+    if ty.family == Family::Float8 {
+        let float = |value: &Value| f64::from_bits(value.word().unwrap_or_default() as u64);
+        // NaN is the greatest.
+        return Rc::new(move |a, b| {
+            float(a).partial_cmp(&float(b)).unwrap_or_else(|| float(a).is_nan().cmp(&float(b).is_nan()))
+        });
+    }
     assert!(ty.sortable, "type {} has no order", ty.sql);
     // SAFETY: the entry is valid, and lasts as long as the backend.
     let function = unsafe { &raw mut (*type_cache::live_cache_entry(ty.oid.into())).cmp_proc_finfo };

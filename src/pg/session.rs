@@ -98,33 +98,3 @@ pub fn buffer_usage() -> [u64; 2] {
     // SAFETY: it reads a global.
     unsafe { [pg_sys::pgBufferUsage.shared_blks_hit as u64, pg_sys::pgBufferUsage.shared_blks_read as u64] }
 }
-
-/// Shows a table that is being filled in `pg_stat_progress_copy`.
-pub struct Progress(());
-
-impl Progress {
-    const TUPLES: i32 = 2;
-    const COMMAND: i32 = 4;
-    const COPY_FROM: i64 = 1;
-
-    pub fn start(relation: Oid) -> Self {
-        // SAFETY: these write the backend's own status entry.
-        unsafe {
-            pg_sys::pgstat_progress_start_command(pg_sys::ProgressCommandType::PROGRESS_COMMAND_COPY, relation.into());
-            pg_sys::pgstat_progress_update_param(Self::COMMAND, Self::COPY_FROM);
-        }
-        Self(())
-    }
-
-    pub fn report(&self, rows: u64) {
-        // SAFETY: as in `start`.
-        unsafe { pg_sys::pgstat_progress_update_param(Self::TUPLES, rows as i64) }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        // SAFETY: as in `start`. It raises no error.
-        unsafe { pg_sys::pgstat_progress_end_command() }
-    }
-}

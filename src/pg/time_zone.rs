@@ -1,32 +1,57 @@
 //! Where the calendar and the session's time zone make time uneven.
 
 use super::datum::DatumLayout;
+use super::text;
 use crate::batch::Value;
+use crate::dvm::kernel::calendar::{HOUR, SECOND, UNIX_EPOCH, Zone};
 use crate::dvm::types::Type;
 use pgrx::pg_sys::{self, Datum};
 
-const HOUR: i64 = 3600 * 1_000_000;
 /// No change of the clocks, and no month's end, disorders times that are further apart than this.
 const REACH: i64 = 25 * HOUR;
 /// How far a time may be from one that was found even, and be taken for even itself.
 const LEEWAY: i64 = HOUR;
 
+/// The periods of a zone from 1840 to 2100, by when every zone repeats its rules.
+fn periods(zone: *mut pg_sys::pg_tz) -> Option<Zone> {
+    const END: i64 = 4_102_444_800;
+    let (mut time, mut periods) = (-END, Vec::new());
+    let (mut offset, mut next_offset, mut change, mut is_summer) = (0, 0, 0, [0; 2]);
+    loop {
+        let [was, is] = &mut is_summer;
+        // SAFETY: it only reads the zone, and writes to the places given.
+        let found = unsafe {
+            pg_sys::pg_next_dst_boundary(&time, &raw mut offset, was, &raw mut change, &raw mut next_offset, is, zone)
+        };
+        periods.push((time * SECOND - UNIX_EPOCH, offset * SECOND));
+        match found {
+            ..0 => return None,
+            _ if time == END => return Some(Zone { periods }),
+            0 => time = END,
+            _ => time = change.min(END),
+        }
+    }
+}
+
+/// The zone of this name, or else the session's. A name that may be an abbreviation gives `None`.
+pub fn zone(name: Option<&str>) -> Option<Zone> {
+    // SAFETY: it reads a global, or looks up a NUL-terminated name. A zone lasts as long as the backend.
+    let zone = unsafe {
+        match name {
+            None => pg_sys::session_timezone,
+            Some(name) if name.contains('/') || name.eq_ignore_ascii_case("UTC") => {
+                pg_sys::pg_tzset(text::allocate(name))
+            }
+            Some(_) => return None,
+        }
+    };
+    (!zone.is_null()).then(|| periods(zone))?
+}
+
 /// The most seconds by which the clocks of the session's time zone ever change at once.
 pub fn largest_clock_change() -> i64 {
-    /// The year 2100. By then every zone repeats its rules.
-    const END: i64 = 4_102_444_800;
-    let (mut time, mut largest) = (-END, 0);
-    let (mut before, mut after, mut boundary, mut is_summer) = (0, 0, 0, [0; 2]);
-    // SAFETY: it only reads the zone, and writes to the places given.
-    while time < END
-        && unsafe {
-            let ([was, is], zone) = (&mut is_summer, pg_sys::session_timezone);
-            pg_sys::pg_next_dst_boundary(&time, &raw mut before, was, &raw mut boundary, &raw mut after, is, zone) == 1
-        }
-    {
-        (time, largest) = (boundary, largest.max((after - before).abs()));
-    }
-    largest
+    let largest = |zone: Zone| zone.periods.windows(2).map(|pair| (pair[1].1 - pair[0].1).abs()).max();
+    zone(None).and_then(largest).unwrap_or(REACH) / SECOND
 }
 
 /// At least as many seconds as the session's time zone is ever from UTC.
@@ -63,6 +88,12 @@ pub fn seconds_of(interval: &Value) -> Option<[i64; 2]> {
 pub fn microseconds_as_compared(interval: &Value) -> Option<i64> {
     let [months, days, time] = parts(interval)?;
     (months * 30 + days).checked_mul(24 * HOUR)?.checked_add(time).filter(|span| span.unsigned_abs() < 1 << 53)
+}
+
+/// The microseconds of an interval that has no months, and unless a day counts as 24 hours, no days.
+pub fn fixed_length(interval: &Value, has_even_days: bool) -> Option<i64> {
+    let [months, days, _] = parts(interval)?;
+    microseconds_as_compared(interval).filter(|_| months == 0 && (days == 0 || has_even_days))
 }
 
 /// Whether adding the interval can lead to an earlier time, as `1 month -29 days` can.

@@ -37,6 +37,12 @@ pub fn xid() -> i64 {
     unsafe { pg_sys::GetTopFullTransactionId().value as i64 }
 }
 
+/// Lets the subtransaction write while a parallel query runs, when it could no longer be given an id.
+pub fn assign_id() {
+    // SAFETY: a transaction is open.
+    unsafe { pg_sys::GetCurrentTransactionId() };
+}
+
 pub fn start() -> super::Timestamp {
     // SAFETY: it reads a global.
     unsafe { pg_sys::GetCurrentTransactionStartTimestamp() }

@@ -1,9 +1,8 @@
 //! What triggers and event triggers are called with, and which triggers a table has.
 
 use super::call::Call;
-use super::datum::{self, DatumLayout};
+use super::written_row::WrittenRow;
 use super::{Oid, Relation, raw_node, text};
-use crate::batch::{Value, Values};
 use crate::error::{Error, SqlState};
 use pgrx::pg_sys;
 
@@ -57,16 +56,7 @@ impl Relation {
         }
         super::transaction::next_command();
     }
-
-    pub fn reader(&self, numbers: impl IntoIterator<Item = i16>) -> AttributeReader {
-        AttributeReader(
-            numbers.into_iter().map(|number| (number as usize - 1, self.layouts[number as usize - 1])).collect(),
-        )
-    }
 }
-
-/// Reads some attributes of a table's rows, which ascend. It is good until the table is altered.
-pub struct AttributeReader(Vec<(usize, DatumLayout)>);
 
 /// A call of a trigger's function.
 pub struct Firing<'a>(&'a pg_sys::TriggerData);
@@ -106,25 +96,14 @@ impl Firing<'_> {
         self.0.tg_event & pg_sys::TRIGGER_EVENT_OPMASK == pg_sys::TRIGGER_EVENT_INSERT
     }
 
-    /// Shows `visit` the old row and the new one, where the event has them.
-    #[inline]
-    pub fn with_rows(&self, reader: &AttributeReader, visit: impl FnOnce([Option<&[Value]>; 2])) {
-        assert!(self.is_for_row());
+    /// `None` for a statement's trigger.
+    pub fn row(&self) -> Option<WrittenRow<'_>> {
         let slots = match self.0.tg_event & pg_sys::TRIGGER_EVENT_OPMASK {
-            pg_sys::TRIGGER_EVENT_INSERT => [None, Some(self.0.tg_trigslot)],
-            pg_sys::TRIGGER_EVENT_DELETE => [Some(self.0.tg_trigslot), None],
-            _ => [Some(self.0.tg_trigslot), Some(self.0.tg_newslot)],
+            pg_sys::TRIGGER_EVENT_INSERT => [std::ptr::null_mut(), self.0.tg_trigslot],
+            pg_sys::TRIGGER_EVENT_DELETE => [self.0.tg_trigslot, std::ptr::null_mut()],
+            _ => [self.0.tg_trigslot, self.0.tg_newslot],
         };
-        // Both are filled in place, since moving them costs as much as reading them.
-        let (mut old, mut new) = (Values::new(), Values::new());
-        for (slot, row) in slots.into_iter().zip([&mut old, &mut new]) {
-            let Some(slot) = slot else { continue };
-            // SAFETY: a row trigger's slots hold rows of the relation, for as long as it runs.
-            unsafe {
-                datum::deform(slot, reader.0.last().map_or(0, |(last, _)| last + 1));
-                reader.0.iter().for_each(|(position, layout)| row.push(datum::attribute(slot, *position, *layout)));
-            }
-        }
-        visit([slots[0].map(|_| &old[..]), slots[1].map(|_| &new[..])]);
+        // SAFETY: a row trigger's slots hold rows of the relation, for as long as it runs.
+        self.is_for_row().then(|| unsafe { WrittenRow::new(self.relation(), slots) })
     }
 }

@@ -43,7 +43,7 @@ pub fn shield_commit() {
 }
 
 fn substitute_stale() {
-    substitute::begin(with_downstream(capture::being_written()).iter().map(|definition| definition.result).collect());
+    substitute::begin(with_downstream(capture::immediate()).iter().map(|definition| definition.result).collect());
 }
 
 /// The IMMEDIATE stream tables that this transaction may have put out of date, through others too.

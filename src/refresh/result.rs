@@ -16,7 +16,7 @@ use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::guard;
 use crate::names::{identifier, list};
 use crate::pg::lock::Lock;
-use crate::pg::session::{self, Progress};
+use crate::pg::session;
 use crate::pg::spi::{self, Named, Statement};
 use crate::pg::{self, Relation, Snapshot, Transient, text};
 use std::cell::RefCell;
@@ -99,19 +99,16 @@ impl<'a> Change<'a> {
 
     /// The change that would leave the table with the rows that `query` visits.
     pub fn to(compiled: &'a Compiled, query: impl FnOnce(&mut dyn FnMut(&[Value])), snapshot: &Snapshot) -> Self {
-        let (mut change, progress, mut rows) = (Self::new(compiled), Progress::start(compiled.definition.result), 0);
+        let (mut change, mut rows) = (Self::new(compiled), 0);
         // An empty table takes a window's rows as they come, so that neighbours share a page.
         let keeps_order = compiled.plan.as_ref().is_ok_and(|plan| plan.churn() == Churn::Neighbours)
             && Relation::open(compiled.definition.result, Lock::AccessShare).pages() == 0;
         query(&mut |row| {
             match keeps_order {
-                true => change.rows.push_at((rows as i64, 0), row, 1),
+                true => change.rows.push_at((rows, 0), row, 1),
                 false => change.push(row, 1),
             }
             rows += 1;
-            if rows % 1024 == 0 {
-                progress.report(rows);
-            }
         });
         change.remove_all(snapshot);
         change

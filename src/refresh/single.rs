@@ -3,6 +3,7 @@
 use super::order::is_in_diamond;
 use super::request::{Cause, Request};
 use super::result::Change;
+use crate::batch::Value;
 use crate::capture;
 use crate::catalog::history::Entry;
 use crate::catalog::{Action, Definition, Failures, Frontier, Mode, Position};
@@ -11,11 +12,13 @@ use crate::dvm::physical::{Host, Plan, Run};
 use crate::dvm::state::Counts;
 use crate::error::{Error, Result};
 use crate::host::pending::{self, Pending};
-use crate::host::{DELTA_SETTINGS, ServerHost};
+use crate::host::{DELTA_SETTINGS, ServerHost, direct};
 use crate::lifecycle::blame::warn_of_bug;
 use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::storage;
-use crate::pg::{self, Snapshot, session, transaction};
+use crate::pg::lock::Lock;
+use crate::pg::progress::{Phase, Progress};
+use crate::pg::{self, Relation, Snapshot, session, transaction};
 use crate::settings;
 use std::time::Instant;
 
@@ -27,6 +30,10 @@ struct Outcome {
     /// Not counting the writes to the stream table, which are the same whichever way is taken.
     ms: f64,
     state_is_stale: bool,
+}
+
+fn milliseconds_since(start: Instant) -> f64 {
+    start.elapsed().as_secs_f64() * 1000.0
 }
 
 impl Outcome {
@@ -43,7 +50,7 @@ impl Outcome {
 
     fn of(change: Change, started: Instant, reason: Option<String>, snapshot: &Snapshot) -> Self {
         let (change, action) = (change.sorted(), if reason.is_some() { Action::Full } else { Action::Differential });
-        let ms = started.elapsed().as_secs_f64() * 1000.0;
+        let ms = milliseconds_since(started);
         Self { action, reason, ms, counts: change.apply(snapshot), ..Self::nothing() }
     }
 }
@@ -92,11 +99,8 @@ impl Refresh<'_> {
             let (started, host) = (Instant::now(), self.host());
             let mut run = Run::new(plan, &host);
             run.fill();
-            let change = Change::to(self.compiled, |visit| run.all_rows(visit), self.snapshot);
-            Outcome {
-                measurements: Some(run.measurements),
-                ..Outcome::of(change, started, Some(reason.clone()), self.snapshot)
-            }
+            let outcome = self.replace_rows(|visit| run.all_rows(visit), started, reason.clone(), &host.progress);
+            Outcome { measurements: Some(run.measurements), ..outcome }
         });
         outcome.unwrap_or_else(|error: Error| Outcome {
             state_is_stale: true,
@@ -105,9 +109,40 @@ impl Refresh<'_> {
     }
 
     fn plain(&self, reason: String) -> Outcome {
-        let started = Instant::now();
-        let change = Change::to_query(self.compiled, self.snapshot);
-        Outcome { measurements: Some(Measurements::new()), ..Outcome::of(change, started, Some(reason), self.snapshot) }
+        let (definition, progress) = (&self.compiled.definition, Progress::new(self.compiled.definition.result, 1));
+        let query = |visit: &mut dyn FnMut(&[Value])| {
+            pg::view::run(definition.view, &mut |row| {
+                progress.count_row();
+                visit(row);
+            });
+        };
+        Outcome {
+            measurements: Some(Measurements::new()),
+            ..self.replace_rows(query, Instant::now(), reason, &progress)
+        }
+    }
+
+    /// Leaves the table with the rows that `query` visits. A new one is loaded in bulk; any other may have
+    /// readers, and is given only the difference.
+    fn replace_rows(
+        &self,
+        query: impl FnOnce(&mut dyn FnMut(&[Value])),
+        started: Instant,
+        reason: String,
+        progress: &Progress,
+    ) -> Outcome {
+        progress.next_step(Phase::ComputingRows);
+        let table = Relation::open(self.compiled.definition.result, Lock::RowExclusive);
+        let Some(mut loader) = direct::loader(&table, self.snapshot) else {
+            let change = Change::to(self.compiled, query, self.snapshot);
+            progress.enter(Phase::WritingRows);
+            return Outcome::of(change, started, Some(reason), self.snapshot);
+        };
+        query(&mut |row| loader.insert(row));
+        let (counts, ms) = (Counts { inserted: loader.rows, ..Counts::default() }, milliseconds_since(started));
+        loader.finish(|| progress.enter(Phase::BuildingIndexes));
+        self.snapshot.advance();
+        Outcome { action: Action::Full, reason: Some(reason), counts, ms, ..Outcome::nothing() }
     }
 }
 

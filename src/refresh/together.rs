@@ -74,7 +74,7 @@ fn prepare(ids: &[i64], is_fixed: bool) -> (Vec<Rc<Compiled>>, Snapshot) {
     }
 }
 
-/// Rows whose triggers have not fired are in the table but not yet in the log.
+/// A statement that is under way can have written a row that is not yet in the log.
 fn check_no_writes_in_progress(compiled: &Compiled) {
     if let Some(busy) = compiled.relations.iter().find(|oid| Relation::is_being_written(**oid)) {
         let message = format!(

@@ -85,6 +85,34 @@ proptest! {
 }
 
 #[test]
+fn a_long_value_that_an_update_keeps_is_stored_once() {
+    let noise = |seed: u8| {
+        Value::from(Vec::from_iter(
+            (0..200_000u32)
+                .map(|n| crc32fast::hash(&[&n.to_le_bytes()[..], &[seed]].concat()).to_le_bytes()[n as usize % 4]),
+        ))
+    };
+    let values = [noise(1), noise(1), Value::Null, noise(2), vec![7; 200_000].into()];
+    let rows = Vec::from_iter(values.map(|value| (vec![value], 1)));
+    let (bytes, fields) = encoded(&[Kind::Bytes], &rows);
+    assert!(bytes.len() < 420_000, "{} bytes", bytes.len());
+    assert_eq!(rows_of(&decode(&bytes, &fields).unwrap()), rows);
+    for position in 0..100 {
+        let mut body = bytes[..bytes.len() - 4].to_vec();
+        body[position] ^= 1;
+        assert_sound(&with_checksum(&body), &fields);
+    }
+}
+
+#[test]
+fn a_batch_of_the_first_version_is_read() {
+    let rows = [(vec![Value::Word(1), b"one".to_vec().into()], -1)];
+    let (mut bytes, fields) = encoded(&[Kind::Wide, Kind::Bytes], &rows);
+    bytes[0] = 1;
+    assert_eq!(rows_of(&decode(&with_checksum(&bytes[..bytes.len() - 4]), &fields).unwrap()), rows);
+}
+
+#[test]
 fn another_version_column_or_type_is_refused() {
     let (mut bytes, fields) = encoded(&[Kind::Wide], &[(vec![Value::Word(1)], 1)]);
     assert!(!is_refused(&bytes, &fields));

@@ -35,6 +35,13 @@ impl Exact {
         if self.small == 0 && self.big.is_zero() {
             self.exponent = exponent;
         }
+        if let Ok(bits @ 1..) = u32::try_from(self.exponent - exponent)
+            && radix == 2
+            && bits < self.small.unsigned_abs().leading_zeros()
+            && self.big.is_zero()
+        {
+            (self.small, self.exponent) = (self.small << bits, exponent);
+        }
         let aligned = match u32::try_from(exponent - self.exponent) {
             Ok(0) => Some(value),
             Ok(bits) if radix == 2 => (bits < value.unsigned_abs().leading_zeros()).then(|| value << bits),

@@ -4,8 +4,7 @@ use crate::batch::Value;
 use crate::dvm::evaluate::Comparator;
 use serde::{Deserialize, Serialize};
 
-/// The values kept of a change, and of a stored group.
-const KEPT_IN_CHANGE: usize = 48;
+/// The values kept of a stored group.
 const KEPT_IN_STATE: usize = 16;
 /// A stored group keeps fewer values if they are long.
 const STATE_BYTES: usize = 1024;
@@ -20,23 +19,25 @@ pub struct Extremes {
 }
 
 impl Extremes {
+    pub const KEPT_IN_CHANGE: usize = 48;
+
+    /// Of values that weigh `count` in all.
+    pub fn new(count: i64, entries: Vec<(Value<'static>, i64)>, truncated: bool) -> Self {
+        Self { count, entries, truncated }
+    }
+
     pub fn is_zero(&self) -> bool {
         self.count == 0 && !self.truncated && self.entries.is_empty()
     }
 
     /// Values worse than this one are only counted.
-    pub fn bound(&self) -> Option<&Value<'static>> {
+    fn bound(&self) -> Option<&Value<'static>> {
         self.entries.last().filter(|_| self.truncated).map(|(value, _)| value)
     }
 
     pub fn add(&mut self, value: &Value, weight: i64, order: &Comparator) {
         self.count += weight;
         self.record(value, weight, order);
-    }
-
-    /// Counts values that the caller knows to be worse than `bound`.
-    pub fn add_unseen(&mut self, weight: i64) {
-        self.count += weight;
     }
 
     fn record(&mut self, value: &Value, weight: i64, order: &Comparator) {
@@ -53,7 +54,7 @@ impl Extremes {
             }
             Err(position) => {
                 self.entries.insert(position, (value.owned(), weight));
-                self.keep(KEPT_IN_CHANGE);
+                self.keep(Self::KEPT_IN_CHANGE);
             }
         }
     }
@@ -64,6 +65,9 @@ impl Extremes {
     }
 
     pub fn merge(&mut self, other: Self, order: &Comparator) {
+        if self.is_zero() {
+            return *self = other;
+        }
         self.count += other.count;
         if let Some(bound) = other.bound().filter(|bound| self.bound().is_none_or(|kept| order(bound, kept).is_lt())) {
             self.entries.retain(|(kept, _)| order(kept, bound).is_le());

@@ -154,7 +154,7 @@ impl Accumulator {
         }
     }
 
-    fn merge(&self, part: &mut Part, other: Part) -> Result<()> {
+    pub fn merge(&self, part: &mut Part, other: Part) -> Result<()> {
         match (part, other) {
             (Part::Count(count), Part::Count(other)) => *count += other,
             (Part::Sum(sum), Part::Sum(other)) => sum.merge(self.family, other),

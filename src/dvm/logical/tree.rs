@@ -26,6 +26,8 @@ pub struct Table {
     pub enforced_key: Vec<String>,
     /// The attribute that leads each index.
     pub indexed: Vec<String>,
+    /// The attributes of each B-tree that covers every row, as far as its keys are attributes.
+    pub btrees: Vec<Vec<String>>,
     pub has_expression_index: bool,
     /// Scanning it costs about as much as a lookup.
     pub is_tiny: bool,

@@ -155,10 +155,6 @@ impl Host for MemoryHost<'_> {
         fill();
     }
 
-    fn query_in_bulk(&self, query: &Select, visit: &mut dyn FnMut(&[Value])) {
-        self.query(query, visit);
-    }
-
     fn taken(&self) -> Counts {
         self.taken.get()
     }

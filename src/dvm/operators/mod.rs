@@ -4,9 +4,11 @@
 pub mod afresh;
 pub mod aggregate;
 mod context;
+mod group_rows;
 pub mod grouping;
 mod interface;
 pub mod join;
+mod lane;
 pub mod lateral;
 pub mod linear;
 mod matching;

@@ -1,7 +1,7 @@
 //! State that holds an operator's own rows and their hash, and nothing else.
 
 use super::{Context, Description, Filled, Operator, Work};
-use crate::batch::{Value, pick};
+use crate::batch::{Value, Values, pick};
 use crate::dvm::delta::Delta;
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::sql::{Binary, Builtin, Name, Scalar, Select, Unary, WEIGHT};
@@ -33,8 +33,8 @@ impl StoredRows {
     /// Stores the rows of a query.
     pub fn fill(&self, rows: Select, work: &mut Work) -> Filled {
         let (state, mut placer, mut count) = (work.state(), self.layout.placer(work.evaluate), 0);
-        work.inputs.query(&rows.only(self.layout.columns.iter().map(Name::from)), &mut |values| {
-            let mut row: Vec<_> = values.iter().map(Value::borrowed).collect();
+        work.inputs.query_in_bulk(&rows.only(self.layout.columns.iter().map(Name::from)), &mut |values| {
+            let mut row: Values = values.iter().map(Value::borrowed).collect();
             row.push(placer.place(&row).0.into());
             state.write(None, Some(&row));
             count += 1;

@@ -20,8 +20,6 @@ pub trait Host {
     fn with_state(&self, layout: &Layout, work: &mut dyn FnMut(&dyn State));
     /// Empties a state, and has `fill` fill it.
     fn refill(&self, layout: &Layout, fill: &mut dyn FnMut());
-    /// Like `Inputs::query`, for a query that is run once and may be large.
-    fn query_in_bulk(&self, query: &Select, visit: &mut dyn FnMut(&[Value]));
     /// What the stream table has taken through `ResultRows::offer`.
     fn taken(&self) -> Counts;
     /// The pages that have been found in memory, and those that have had to be read.
@@ -122,7 +120,7 @@ impl<'a> Run<'a> {
     pub fn all_rows(&mut self, visit: &mut dyn FnMut(&[Value])) {
         let (plan, host, root) = (self.plan, self.host, self.plan.context.root);
         if plan.result_key().is_none() {
-            return self.measure(root, |_| host.query_in_bulk(&plan.rows(), visit));
+            return self.measure(root, |_| host.inputs().query_in_bulk(&plan.rows(), visit));
         }
         let rows = self.filled.take().and_then(|rows| self.step(root, &[Some(rows)]));
         self.visit_result(rows, &mut |row, copies| (0..copies).for_each(|_| visit(row)));

@@ -129,6 +129,7 @@ impl<'a> Lowering<'a> {
                 unique.iter().find(|index| spans_children && index.is_immediate && table.is_in_default_order(index));
             let indexed =
                 indexes.iter().filter(|index| index.is_complete).filter_map(|index| name(&index.keys[0])).collect();
+            let btrees = indexes.iter().filter(|index| index.is_btree && index.is_complete);
             Rc::new(Table {
                 oid: table.oid(),
                 name: relation::name(table.oid()),
@@ -136,6 +137,7 @@ impl<'a> Lowering<'a> {
                 keys: keys.collect(),
                 enforced_key: enforced.iter().flat_map(|index| &index.keys).filter_map(name).collect(),
                 indexed,
+                btrees: btrees.map(|index| index.keys.iter().map_while(name).collect()).collect(),
                 has_expression_index: indexes.iter().any(|index| index.is_complete && index.keys[0] == 0),
                 is_tiny: table.has_storage() && table.pages() <= TINY_PAGES,
             })

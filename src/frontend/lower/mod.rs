@@ -28,6 +28,7 @@ mod set_operation;
 mod set_order;
 mod shape;
 mod sublink;
+mod time_kernel;
 mod trail;
 mod whole_row;
 mod window;

@@ -146,6 +146,7 @@ handles! {
         pub operator: Oid = opno,
         pub operands: Vec<Node<'a>> = args,
         pub is_any: bool = useOr,
+        pub input_collation: Oid = inputcollid,
     }
 
     /// `ARRAY[…]`.
@@ -256,6 +257,37 @@ impl<'a> Const<'a> {
             let constant = *self.raw();
             DatumLayout::new(constant.consttype, constant.constlen as i16, constant.constbyval)
                 .read(constant.constvalue, constant.constisnull)
+        }
+    }
+
+    /// The type and the values of the elements, if it is an array.
+    pub fn elements(self) -> Option<(Oid, Vec<Value<'static>>)> {
+        let (mut length, mut by_value, mut alignment) = (0, false, 0);
+        let (mut datums, mut nulls, mut count) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);
+        // SAFETY: the datum is an array of that type, and the server gives that many elements of it.
+        unsafe {
+            let ty = pg_sys::get_element_type(self.type_oid().into());
+            if ty == pg_sys::InvalidOid || self.is_null() {
+                return None;
+            }
+            pg_sys::get_typlenbyvalalign(ty, &raw mut length, &raw mut by_value, &raw mut alignment);
+            let (array, layout) = (
+                pg_sys::pg_detoast_datum((*self.raw()).constvalue.cast_mut_ptr()),
+                DatumLayout::new(ty, length, by_value),
+            );
+            let (elements, are_null) = (&raw mut datums, &raw mut nulls);
+            pg_sys::deconstruct_array(
+                array.cast(),
+                ty,
+                length.into(),
+                by_value,
+                alignment,
+                elements,
+                are_null,
+                &raw mut count,
+            );
+            let element = |n| layout.read(*datums.add(n), *nulls.add(n)).into_owned();
+            Some((ty.to_u32(), (0..count as usize).map(element).collect()))
         }
     }
 

@@ -2,7 +2,6 @@
 //! group, and each of those is added to its stored group.
 
 use super::changes::each_group;
-use super::group_rows::GroupRows;
 use super::in_result::InResult;
 use super::reduce::{Feed, Pipeline, Reduction};
 use crate::batch::sorted::{SortedRows, Sorter};
@@ -12,6 +11,7 @@ use crate::dvm::delta::Delta;
 use crate::dvm::evaluate::compare_keys;
 use crate::dvm::logical::aggregate::Aggregate;
 use crate::dvm::logical::tree::NodeId;
+use crate::dvm::operators::group_rows::GroupRows;
 use crate::dvm::operators::{Context, Description, Filled, Operator, Work};
 use crate::dvm::state::{Churn, Extra, Layout, Locator};
 use crate::dvm::types::Column;
@@ -153,7 +153,7 @@ impl Operator for Accumulate {
 
     fn fill(&self, work: &mut Work) -> Filled {
         let accumulators = self.aggregate.accumulators(work.evaluate);
-        let groups = self.reduce(&accumulators, Feed::Rows(vec![(&self.groups.input).into()]), work);
+        let groups = self.reduce(&accumulators, Feed::All((&self.groups.input).into()), work);
         let Some(in_result) = &self.in_result else {
             return self.fold(&accumulators, &groups, None, work).groups.into();
         };

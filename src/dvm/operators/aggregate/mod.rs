@@ -5,7 +5,6 @@
 
 mod accumulate;
 mod changes;
-mod group_rows;
 mod in_result;
 mod percentile;
 mod reduce;

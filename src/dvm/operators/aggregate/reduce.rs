@@ -53,6 +53,8 @@ pub enum Feed<'a> {
     Delta(&'a Delta),
     /// Each row of these counts once.
     Rows(Vec<Source>),
+    /// The same for the whole input, in a fill.
+    All(Source),
 }
 
 /// One aggregate, as it is reduced in one refresh.
@@ -75,13 +77,14 @@ impl Reduction<'_> {
             let row: Values = key.iter().map(Value::borrowed).chain([encoded[..].into()]).collect();
             changes.push_at(placer.place(&key), &row, 1);
         };
-        if self.aggregate.keys.is_empty() && matches!(feed, Feed::Rows(_)) {
+        if self.aggregate.keys.is_empty() && matches!(feed, Feed::Rows(_) | Feed::All(_)) {
             emit(Row::new(), self.accumulators.empty());
         }
         match feed {
             feed if self.is_vectorized => self.by_pages(feed, work, &mut emit),
             Feed::Delta(delta) => self.by_server(delta.into(), WEIGHT.value(), work, &mut emit),
             Feed::Rows(sources) => sources.into_iter().for_each(|rows| self.by_server(rows, 1.into(), work, &mut emit)),
+            Feed::All(rows) => self.by_server(rows, 1.into(), work, &mut emit),
             Feed::Log(_) => unreachable!("a pipeline is vectorized"),
         }
         let changes = changes.finish();
@@ -121,6 +124,7 @@ impl Reduction<'_> {
             Feed::Rows(sources) => sources
                 .iter()
                 .for_each(|rows| work.inputs.query(&Select::of(rows).select(&columns), &mut |row| add(row, 1))),
+            Feed::All(rows) => work.inputs.query_in_bulk(&Select::of(rows).select(&columns), &mut |row| add(row, 1)),
             Feed::Log(pipeline) => work.inputs.changes(pipeline.nodes[0], &mut push),
         }
         if !page.is_empty() {

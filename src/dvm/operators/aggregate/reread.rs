@@ -1,11 +1,11 @@
 //! Any aggregate: compute the changed groups again, and take the difference from what is stored. A
 //! change costs its whole group.
 
-use super::group_rows::GroupRows;
 use crate::dvm::access::Paths;
 use crate::dvm::delta::Delta;
 use crate::dvm::logical::aggregate::{Aggregate, AggregateCall, Rule};
 use crate::dvm::logical::tree::{NodeId, Op, OpTree};
+use crate::dvm::operators::group_rows::GroupRows;
 use crate::dvm::operators::stored::StoredRows;
 use crate::dvm::operators::{Cliff, Context, Description, Filled, Operator, Work};
 use crate::dvm::sql::{Select, grouped};

@@ -3,8 +3,11 @@
 //! The state holds every input row with its window values, under a B-tree on (hash of the
 //! partition, order, tie). The tie is a hash of the row in its upper half and a copy number in its
 //! lower, so that every row has one fixed place. A change is applied to the state, and then the
-//! values around it are computed again until they agree with those stored.
+//! values around it are computed again until they agree with those stored. Where only the first ranks
+//! are wanted, a `fence` keeps most of the other rows out.
 
+mod fence;
+mod load;
 mod maintain;
 mod operator;
 mod order;

@@ -1,5 +1,6 @@
 //! Takes a window through a refresh, partition by partition.
 
+use super::fence::Fences;
 use super::maintain::PartitionWalker;
 use super::ordered::StoredWindow;
 use super::partition::{OrderedState, TIE_HASH};
@@ -9,8 +10,9 @@ use crate::batch::{Row, Value, pick};
 use crate::dvm::delta::Delta;
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::logical::window::{Strategy, Window, WindowCall};
+use crate::dvm::operators::group_rows::GroupRows;
 use crate::dvm::operators::{Cliff, Context, Description, Filled, Operator, Work};
-use crate::dvm::sql::{Input, Select};
+use crate::dvm::sql::Input;
 use crate::dvm::state::{
     Churn, Extra, IndexColumn, Layout, Locator, MAX_HASHED_COLUMNS, OrderedIndex, StoredRow, address_of,
 };
@@ -23,14 +25,17 @@ const MAX_KEY_BYTES: usize = 2000;
 
 /// Keeps the input's rows in order, with their window values.
 pub struct OrderedWindow {
-    window: Rc<Window>,
-    input: Input,
-    layout: Rc<Layout>,
+    pub(super) window: Rc<Window>,
+    pub(super) input: Input,
+    pub(super) layout: Rc<Layout>,
     /// The node's columns.
     output: Vec<Column>,
     /// The positions of the sort keys that have no bound on their length.
     long_keys: Vec<usize>,
-    all_rows: Select,
+    /// The columns whose hash starts a tie.
+    pub(super) identity: Vec<Column>,
+    pub(super) fences: Option<Fences>,
+    pub(super) partitions: GroupRows,
     /// For the hashes of the partitions to recompute.
     hash: Column,
     /// Why every changed partition is recomputed.
@@ -69,7 +74,9 @@ impl OrderedWindow {
             output: context.columns(id),
             long_keys: layout
                 .positions(window.indexed_order().iter().map(|key| &key.column).filter(|key| !key.ty.short)),
-            all_rows: recompute::all_rows(&window, &input, &identity),
+            identity,
+            fences: Fences::new(context, input.id, &window, &layout),
+            partitions: GroupRows::new(context, id, &window.partition),
             hash: context.tree.scratch_column(0, &context.tree.types.bigint),
             recomputes: match (window.is_incremental(), context.switches.incremental_windows) {
                 (true, true) => None,
@@ -83,8 +90,12 @@ impl OrderedWindow {
     }
 
     /// Whether the sort keys of a row of the state are too long for its index.
-    fn is_long(&self, row: &[Value]) -> bool {
+    pub(super) fn is_long(&self, row: &[Value]) -> bool {
         self.long_keys.iter().map(|position| row[*position].size()).sum::<usize>() > MAX_KEY_BYTES
+    }
+
+    pub(super) fn stored<'a>(&self, work: &Work<'a>) -> StoredWindow<'a> {
+        StoredWindow::new(&self.layout, &self.output, work)
     }
 
     /// The input's changes as rows of the state, with no window values, by the hash of their partition.
@@ -114,12 +125,15 @@ impl OrderedWindow {
         let mut maintain = |gathered: &mut Vec<(Row, i64)>, is_whole: bool| {
             walker.sort(gathered);
             for changes in gathered.chunk_by(|(a, _), (b, _)| walker.compare_partitions(a, b).is_eq()) {
-                let hash = walker.hash(&changes[0].0);
+                let changes = self.fences.as_ref().map_or(changes, |fences| fences.within(&walker, changes));
+                let Some(hash) = changes.first().map(|(row, _)| walker.hash(row)) else { continue };
                 let is_right = match self.recomputes.is_none() && is_whole && last_stale != Some(hash) {
                     true => walker.maintain(changes),
                     false => walker.apply(changes, drop).map(|()| false),
                 };
-                if !is_right.or_raise() && last_stale.replace(hash) != Some(hash) {
+                if is_right.or_raise() {
+                    self.fences.iter().for_each(|fences| fences.trim(&walker, changes));
+                } else if last_stale.replace(hash) != Some(hash) {
                     stale.push(&[hash.into()], 1);
                 }
             }
@@ -175,10 +189,14 @@ impl Operator for OrderedWindow {
     fn step(&self, changes: &[Option<Delta>], work: &mut Work) -> Option<Delta> {
         let changes = self.placed(changes[0].as_ref()?, work);
         work.measured.note_memory(changes.peak);
-        let state = StoredWindow::new(&self.layout, &self.output, work);
+        let state = self.stored(work);
         let stale = self.walk(&changes, &state, work);
         if let Some(hashes) = work.finish(stale, std::slice::from_ref(&self.hash)) {
             self.repair(&hashes, &state, work);
+        }
+        let reached = work.finish(state.reached.replace(work.sorter()), &self.layout.columns);
+        if let Some((fences, reached)) = self.fences.as_ref().zip(reached) {
+            self.reload(fences, &reached, &state, work);
         }
         work.finish(state.into_output(), &self.output)
     }
@@ -208,11 +226,6 @@ impl Operator for OrderedWindow {
     }
 
     fn fill(&self, work: &mut Work) -> Filled {
-        let (state, mut count) = (work.state(), 0);
-        work.inputs.query(&self.all_rows, &mut |row| {
-            state.write(None, Some(&Vec::from_iter(row.iter().map(Value::borrowed).chain([self.is_long(row).into()]))));
-            count += 1;
-        });
-        count.into()
+        self.load(work).into()
     }
 }

@@ -27,7 +27,7 @@ impl ComparedKey {
     }
 }
 
-pub fn compare_by(keys: &[ComparedKey], a: &Row, b: &Row) -> Ordering {
+pub fn compare_by(keys: &[ComparedKey], a: &[Value], b: &[Value]) -> Ordering {
     let mut keys = keys.iter().map(|key| {
         let (a, b) = (&a[key.position], &b[key.position]);
         let is_reversed = if a.is_null() || b.is_null() { key.nulls_first } else { key.descending };
@@ -68,15 +68,15 @@ impl<'a> PartitionOrder<'a> {
         }
     }
 
-    fn extra(&self, row: &Row, offset: usize) -> i64 {
+    fn extra(&self, row: &[Value], offset: usize) -> i64 {
         row[self.width + offset].word().unwrap_or(0)
     }
 
-    pub fn hash(&self, row: &Row) -> i64 {
+    pub fn hash(&self, row: &[Value]) -> i64 {
         self.extra(row, 0)
     }
 
-    pub fn is_long(&self, row: &Row) -> bool {
+    pub fn is_long(&self, row: &[Value]) -> bool {
         self.extra(row, 2) != 0
     }
 
@@ -88,13 +88,13 @@ impl<'a> PartitionOrder<'a> {
         row[self.width + 1] = Value::Word(tie);
     }
 
-    pub fn compare_partitions(&self, a: &Row, b: &Row) -> Ordering {
+    pub fn compare_partitions(&self, a: &[Value], b: &[Value]) -> Ordering {
         let mut keys =
             self.partition.iter().map(|(position, compare)| compare_nullable(compare, &a[*position], &b[*position]));
         self.hash(a).cmp(&self.hash(b)).then_with(|| keys.find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal))
     }
 
-    pub fn compare_keys(&self, a: &Row, b: &Row) -> Ordering {
+    pub fn compare_keys(&self, a: &[Value], b: &[Value]) -> Ordering {
         compare_by(&self.order, a, b)
     }
 

@@ -3,6 +3,7 @@
 //! No single index scan starts at a given row when directions are mixed or keys are NULL. So a seek
 //! is a series of scans, each with one equality fewer than the last.
 
+use super::fence;
 use super::order::{ComparedKey, compare_by};
 use super::partition::{OrderedState, Seek, TIE_HASH};
 use crate::batch::sorted::Sorter;
@@ -27,6 +28,8 @@ pub struct StoredWindow<'a> {
     columns: Vec<usize>,
     present: Option<usize>,
     output: RefCell<Sorter>,
+    /// The fences that have come within the cap.
+    pub reached: RefCell<Sorter>,
 }
 
 impl<'a> StoredWindow<'a> {
@@ -41,6 +44,7 @@ impl<'a> StoredWindow<'a> {
             columns: layout.positions(columns),
             present: layout.present.as_ref().map(|column| layout.position(column)),
             output: RefCell::new(work.sorter()),
+            reached: RefCell::new(work.sorter()),
         }
     }
 
@@ -95,8 +99,10 @@ impl<'a> StoredWindow<'a> {
     }
 
     fn emit(&self, row: &Row, weight: i64) {
-        if self.present.is_none_or(|position| !row[position].is_null()) {
-            self.output.borrow_mut().push(&pick(row, &self.columns), weight);
+        match self.present {
+            Some(rank) if row[rank].is_null() => {}
+            Some(_) if fence::growth(&row[self.extras + 1]).is_some() => self.reached.borrow_mut().push(row, weight),
+            _ => self.output.borrow_mut().push(&pick(row, &self.columns), weight),
         }
     }
 }

@@ -1,15 +1,21 @@
-//! Expressions over integers, dates and decimals, computed with Arrow's kernels.
+//! Expressions over numbers and times, computed a column at a time, mostly with Arrow's kernels.
 //!
 //! A kernel never reports an error. When a value overflows or is not a small decimal it gives up,
 //! and the server evaluates that page, with its own results and its own errors.
 
+pub mod calendar;
+mod conversion;
+
+pub use conversion::Conversion;
+
 use super::simd;
-use crate::batch::{Batch, Vector, numeric::MAX_SCALE};
+use crate::batch::{Batch, BatchBuilder, Kind, Vector, numeric::MAX_SCALE};
 use crate::dvm::types::Column;
 use arrow_arith::{boolean, numeric};
 use arrow_array::{Array, BinaryArray, BooleanArray, Int64Array, cast::AsArray};
 use arrow_buffer::BooleanBuffer;
 use arrow_ord::cmp;
+use calendar::TimeFunction;
 use std::cmp::Ordering;
 
 /// An operator on two numbers.
@@ -35,9 +41,13 @@ pub enum Kernel {
     Column(Column),
     /// A machine word or NULL; with a scale, a decimal.
     Constant(Option<i64>, Option<u8>),
+    /// A constant of a type that is passed by reference.
+    Bytes(Option<Vec<u8>>),
     Arithmetic(Arithmetic, Number, Box<[Kernel; 2]>),
-    /// From an integer type.
+    /// From a whole number.
     Cast(Number, Box<Kernel>),
+    Convert(Conversion, Box<Kernel>),
+    Time(TimeFunction, Box<Kernel>),
     /// True if the operands compare as `Ordering`, or with `true`, if they do not.
     Compare(Ordering, bool, Box<[Kernel; 2]>),
     /// Bytewise equality with a constant.
@@ -81,14 +91,23 @@ impl Kernel {
         }
     }
 
-    pub fn vector(&self, page: &Page) -> Option<Vector> {
-        if let Self::Column(column) = self {
-            return page.vector(column).cloned();
+    /// Whether it may stand several times in another. Nested choices would double in size with each.
+    pub fn is_cheap_to_repeat(&self) -> bool {
+        match self {
+            Self::Column(_) | Self::Constant(..) | Self::Bytes(_) => true,
+            Self::Cast(_, inner) | Self::Convert(_, inner) | Self::Time(_, inner) => inner.is_cheap_to_repeat(),
+            Self::Arithmetic(_, _, operands) => operands.iter().all(Self::is_cheap_to_repeat),
+            _ => false,
         }
-        Some(match self.words(page)? {
-            (words, Some(scale)) => Vector::Decimal(words, scale),
-            (words, None) => Vector::Int64(words),
-        })
+    }
+
+    pub fn vector(&self, page: &Page) -> Option<Vector> {
+        match self {
+            Self::Column(column) => page.vector(column).cloned(),
+            Self::Bytes(bytes) => Some(Vector::Binary(std::iter::repeat_n(bytes.as_ref(), page.batch.len()).collect())),
+            Self::Choose(parts) => choose(&parts[0].mask(page)?, parts[1].vector(page)?, parts[2].vector(page)?),
+            _ => self.words(page).map(vector),
+        }
     }
 
     pub fn mask(&self, page: &Page) -> Option<BooleanArray> {
@@ -131,25 +150,48 @@ impl Kernel {
             Self::Constant(Some(word), scale) => Some((Int64Array::from_value(*word, page.batch.len()), *scale)),
             Self::Constant(None, scale) => Some((Int64Array::new_null(page.batch.len()), *scale)),
             Self::Cast(Number::Decimal, inner) => Some((inner.words(page)?.0, Some(0))),
-            Self::Cast(number, inner) => fitted(inner.words(page)?, *number),
+            Self::Cast(number, inner) => fitted((inner.words(page)?.0, None), *number),
+            Self::Convert(conversion, inner) => conversion.of(inner.words(page)?),
+            Self::Time(function, inner) => {
+                let (times, _) = inner.words(page)?;
+                Some((Int64Array::new(function.of(times.values())?.into(), times.nulls().cloned()), None))
+            }
             Self::Arithmetic(operation, number, operands) => {
                 fitted(arithmetic(*operation, operands[0].words(page)?, operands[1].words(page)?)?, *number)
             }
-            Self::Choose(parts) => {
-                let (then, otherwise) = (parts[1].words(page)?, parts[2].words(page)?);
-                // Each value keeps its own scale, and a page can hold only one.
-                let scale = match () {
-                    () if otherwise.0.null_count() == otherwise.0.len() || then.1 == otherwise.1 => then.1,
-                    () if then.0.null_count() == then.0.len() => otherwise.1,
-                    () => return None,
-                };
-                let chosen = arrow_select::zip::zip(&parts[0].mask(page)?, &then.0, &otherwise.0).ok()?;
-                Some((chosen.as_primitive().clone(), scale))
-            }
+            Self::Bytes(_) | Self::Choose(_) => words(&self.vector(page)?),
             _ => {
                 let (bits, nulls) = self.mask(page)?.into_parts();
                 Some((Int64Array::new(bits.iter().map(i64::from).collect(), nulls), None))
             }
+        }
+    }
+}
+
+fn vector(words: Words) -> Vector {
+    match words {
+        (words, Some(scale)) => Vector::Decimal(words, scale),
+        (words, None) => Vector::Int64(words),
+    }
+}
+
+fn choose(mask: &BooleanArray, then: Vector, otherwise: Vector) -> Option<Vector> {
+    let is_all_null = |array: &Int64Array| array.null_count() == array.len();
+    let zip = |a: &Int64Array, b: &Int64Array, scale| {
+        Some(vector((arrow_select::zip::zip(mask, a, b).ok()?.as_primitive().clone(), scale)))
+    };
+    match (words(&then), words(&otherwise)) {
+        _ if mask.true_count() == 0 => Some(otherwise),
+        _ if mask.true_count() == mask.len() => Some(then),
+        (Some((a, scale)), Some((b, other))) if scale == other || is_all_null(&b) => zip(&a, &b, scale),
+        (Some((a, _)), Some((b, scale))) if is_all_null(&a) => zip(&a, &b, scale),
+        // Strings, or decimals that each keep their own scale.
+        _ => {
+            let mut chosen = BatchBuilder::new([Kind::Bytes]);
+            for (row, is_true) in mask.iter().enumerate() {
+                chosen.push(&[if is_true == Some(true) { then.value(row) } else { otherwise.value(row) }], 1);
+            }
+            chosen.finish().columns.pop()
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::dvm::operators::{Context, Work};
 use crate::dvm::sql::{Binary, Builtin, Input, Name, Scalar, Select, Source, Unary};
 use crate::dvm::types::Column;
 
-/// An aggregate's input, to be read by its keys.
+/// The input of an aggregate or a window, to be read by its keys.
 pub struct GroupRows {
     pub input: Input,
     keys: Vec<Column>,
