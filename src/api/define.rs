@@ -21,6 +21,8 @@ use std::rc::Rc;
 
 type Columns = Vec<(String, Rc<Type>)>;
 
+const LOADED_FILLFACTOR: u8 = 82;
+
 /// What creation does if the stream table is there already.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IfExists {
@@ -90,12 +92,14 @@ fn create_new((schema, table): (&str, &str), sql: String, options: &Arguments, i
     definition.store();
     Frontier::require_recompute(definition.id, "it is being filled for the first time");
     let compiled = accept(&definition);
-    // Room on each page lets a changed row stay on it, and out of the indexes.
+    let rows = || compiled.as_owner(|| pg::view::estimate(definition.view));
     let is_grouped = compiled.plan.as_ref().is_ok_and(|plan| plan.churn() == Churn::Groups);
-    catalog::quietly(|| {
-        spi::execute(&format!("ALTER TABLE {name} SET (fillfactor = {})", if is_grouped { 45 } else { 85 }))
-    });
+    let fillfactor = if is_grouped { Churn::Groups } else { Churn::Scattered }.fillfactor(rows);
+    let set = |percent| catalog::quietly(|| spi::execute(&format!("ALTER TABLE {name} SET (fillfactor = {percent})")));
+    // The server prunes a page at each visit once it is over its fillfactor, so the fill stays below that.
+    set(fillfactor.min(LOADED_FILLFACTOR));
     settle(&definition, initialize || definition.mode == Mode::Immediate);
+    set(fillfactor);
 }
 
 fn checked_columns(query: &Analysed) -> Columns {

@@ -35,6 +35,7 @@ pub struct Item<'a> {
 
 const BLOCK_BYTES: usize = 16 << 10;
 const BLOCK_ROWS: usize = 1024;
+const RECENT_ROWS: usize = 4096;
 const HEADER_BYTES: usize = 24;
 
 impl<'a> Item<'a> {
@@ -79,6 +80,8 @@ struct Slot {
 struct Unspilled {
     images: Vec<u8>,
     entries: Vec<Slot>,
+    /// By the low bits of its place, the latest entry that has had them. It is empty while rows are few.
+    recent: Vec<u32>,
 }
 
 impl Slot {
@@ -94,6 +97,25 @@ impl Slot {
 impl Unspilled {
     fn size(&self) -> usize {
         self.images.len() + size_of_val(&self.entries[..])
+    }
+
+    /// A row that was seen a short while ago only adds its weight, and so need not be sorted.
+    #[inline]
+    fn add(&mut self, new: Slot) {
+        if self.entries.len() == BLOCK_ROWS {
+            self.recent.resize(RECENT_ROWS, 0);
+        }
+        if let Some(latest) = self.recent.get_mut(new.second as usize % RECENT_ROWS) {
+            if let Some(old) = self.entries.get_mut(*latest as usize)
+                && (old.first, old.second) == (new.first, new.second)
+                && old.item(&self.images).image == new.item(&self.images).image
+            {
+                old.weight += new.weight;
+                return self.images.truncate(new.offset);
+            }
+            *latest = self.entries.len() as u32;
+        }
+        self.entries.push(new);
     }
 
     fn consolidate(&mut self) {
@@ -150,20 +172,37 @@ pub struct Sorter {
     runs: Vec<Range<usize>>,
     peak: usize,
     has_deletions: bool,
+    leading: usize,
 }
 
 impl Sorter {
     pub fn new(workspace: Workspace) -> Self {
-        Self { memory: Unspilled::default(), workspace, spill: None, runs: Vec::new(), peak: 0, has_deletions: false }
+        Self::by(0, workspace)
     }
 
-    /// Rows sort by their first value if that is a word, which keeps lookups by it in index order.
+    /// One in which the value at this position leads, and not the first.
+    pub fn by(leading: usize, workspace: Workspace) -> Self {
+        let (memory, runs) = Default::default();
+        Self { memory, workspace, spill: None, runs, peak: 0, has_deletions: false, leading }
+    }
+
+    /// Rows sort by their leading value, or by its first bytes, which keeps lookups by it in index order.
     #[inline]
     pub fn push(&mut self, row: &[Value], weight: i64) {
-        let offset = self.memory.images.len();
-        row.iter().for_each(|value| Image::append(&mut self.memory.images, value));
+        self.push_each(row, weight);
+    }
+
+    #[inline]
+    pub fn push_each<'r, 'v: 'r>(&mut self, row: impl IntoIterator<Item = &'r Value<'v>>, weight: i64) {
+        let (offset, mut first) = (self.memory.images.len(), 0);
+        for (position, value) in row.into_iter().enumerate() {
+            Image::append(&mut self.memory.images, value);
+            if position == self.leading {
+                first = value.prefix();
+            }
+        }
         let hash = foldhash::fast::FixedState::default().hash_one(&self.memory.images[offset..]);
-        self.enter((row.first().and_then(Value::word).unwrap_or(0), hash as u32), offset, weight);
+        self.enter((first, hash as u32), offset, weight);
     }
 
     /// Identical rows must be given the same place.
@@ -183,8 +222,8 @@ impl Sorter {
     #[inline]
     fn enter(&mut self, (first, second): Place, offset: usize, weight: i64) {
         let length = u32::try_from(self.memory.images.len() - offset).expect("a row is under 4 GB");
-        self.memory.entries.push(Slot { first, second, length, offset, weight });
         self.has_deletions |= weight < 0;
+        self.memory.add(Slot { first, second, length, offset, weight });
         if self.memory.size() > self.workspace.budget {
             self.spill();
         }
@@ -309,11 +348,25 @@ impl SortedRows {
         self.file.is_none()
     }
 
+    /// All the rows if they are in memory, and otherwise none.
+    pub fn items_in_memory(&self) -> impl Iterator<Item = Item<'_>> {
+        self.memory.entries.iter().map(|entry| entry.item(&self.memory.images))
+    }
+
+    /// The same rows, with the value at this position leading.
+    pub fn by(&self, leading: usize) -> Self {
+        let mut sorted = Sorter::new(self.workspace);
+        let first = |item: &Item| item.values().nth(leading).as_ref().map_or(0, Value::prefix);
+        self.blocks(|items| {
+            items.iter().for_each(|item| sorted.push_item(Item { place: (first(item), item.place.1), ..*item }))
+        });
+        sorted.finish()
+    }
+
     /// Visits the rows in order, some hundreds at a time.
     pub fn blocks(&self, mut visit: impl FnMut(&[Item])) {
         let mut items = Vec::<Item>::with_capacity(self.memory.entries.len().min(BLOCK_ROWS));
-        for entry in &self.memory.entries {
-            let item = entry.item(&self.memory.images);
+        for item in self.items_in_memory() {
             if items.len() >= BLOCK_ROWS && items.last().is_some_and(|last| last.place != item.place) {
                 (self.workspace.check_for_interrupts)();
                 visit(&items);

@@ -58,6 +58,16 @@ impl Value<'_> {
         }
     }
 
+    /// A word that sorts as the value's own does, or as its first bytes do.
+    #[inline]
+    pub fn prefix(&self) -> i64 {
+        match self {
+            Self::Null => 0,
+            Self::Word(word) => *word,
+            Self::Bytes(bytes) => i64::from_be_bytes(std::array::from_fn(|n| *bytes.get(n).unwrap_or(&0))) ^ i64::MIN,
+        }
+    }
+
     #[inline]
     pub fn borrowed(&self) -> Value<'_> {
         match self {

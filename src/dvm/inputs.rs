@@ -43,13 +43,18 @@ pub struct Term<D = Delta, Q = Select> {
     /// What the first step reads as `Source::Previous`.
     pub start: D,
     pub lookup: Option<Lookup>,
-    pub steps: Vec<Step<Q>>,
+    pub steps: Vec<Step<D, Q>>,
 }
 
 /// Queries whose rows are added up, and then read by the next step.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Step<Q = Select> {
+pub struct Step<D = Delta, Q = Select> {
     pub queries: Vec<Q>,
+    /// What the first query does, if it is no more than that.
+    pub key_join: Option<KeyJoin>,
+    /// The delta with which a second query then takes the table back to how it was, and the position in it
+    /// of each field.
+    pub change: Option<(D, Vec<usize>)>,
     pub types: Vec<ColumnType>,
     /// The positions in the previous rows of the columns that the step's predicates read.
     pub keys: Vec<usize>,
@@ -58,6 +63,25 @@ pub struct Step<Q = Select> {
     pub carried: Vec<Option<usize>>,
     /// The joins are in a good order already, so the server need not search far.
     pub is_ordered: bool,
+}
+
+/// A join of the previous rows with a table, on values that are equal only if they are identical.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct KeyJoin {
+    pub table: u32,
+    pub only: bool,
+    /// The names of the attributes that are read.
+    pub fields: Vec<String>,
+    /// Each a position in the previous rows, and the field that must equal it.
+    pub keys: Vec<(usize, usize)>,
+    pub columns: Vec<Origin>,
+}
+
+/// Where a column of a `KeyJoin` comes from.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Origin {
+    Previous(usize),
+    Field(usize),
 }
 
 /// The first source that a term looks up, by one column of the delta that it starts from.

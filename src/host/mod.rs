@@ -3,7 +3,9 @@
 pub mod direct;
 pub mod fan_out;
 pub mod finder;
+mod index_join;
 pub mod pending;
+mod prefetch;
 pub mod routines;
 mod server;
 mod slice;

@@ -90,13 +90,16 @@ impl<'a> ServerHost<'a> {
     }
 
     fn print_term(&self, term: &Term, binding: &mut Binding) -> PrintedTerm {
-        let steps = term.steps.iter().map(|Step { queries, types, keys, carried, is_ordered }| Step {
-            queries: queries.iter().map(|query| self.print(query, binding)).collect(),
-            types: types.clone(),
-            keys: keys.clone(),
-            carried: carried.clone(),
-            is_ordered: *is_ordered,
-        });
+        let steps =
+            term.steps.iter().map(|Step { queries, key_join, change, types, keys, carried, is_ordered }| Step {
+                key_join: key_join.clone(),
+                change: change.as_ref().map(|(delta, positions)| (self.bind(delta, binding), positions.clone())),
+                queries: queries.iter().map(|query| self.print(query, binding)).collect(),
+                types: types.clone(),
+                keys: keys.clone(),
+                carried: carried.clone(),
+                is_ordered: *is_ordered,
+            });
         Term { steps: steps.collect(), start: self.bind(&term.start, binding), lookup: term.lookup.clone() }
     }
 
@@ -211,7 +214,11 @@ impl Host for ServerHost<'_> {
     }
 
     /// Only refreshes read a state table, and they take turns, so truncating it holds up no one.
-    fn refill(&self, layout: &Layout, fill: &mut dyn FnMut()) {
+    fn refill(&self, layout: &Layout, rows: &dyn Fn() -> f64, fill: &mut dyn FnMut()) {
+        let (name, fillfactor) = (relation::name(self.storage.states[&layout.table]), layout.churn.fillfactor(rows));
+        if self.open(layout).fillfactor() != fillfactor {
+            catalog::maintain(|| spi::execute(&format!("ALTER TABLE {name} SET (fillfactor = {fillfactor})")));
+        }
         if !self.maintain_if_large("TRUNCATE", layout) {
             let table = self.open(layout);
             let mut writer = Writer::new(&table, self.snapshot);

@@ -5,14 +5,14 @@
 //! match is then given to all of them. That halves the lookups.
 
 use super::statements::{Binding, Held, Portion};
+use super::terms::PrintedStep;
 use crate::batch::sorted::{Item, Sorter};
 use crate::batch::{Image, Value, Values};
-use crate::dvm::inputs::Step;
 use crate::pg::Transient;
 
 /// The rows that go into a step together.
 pub struct Slice<'a> {
-    step: &'a Step<String>,
+    step: &'a PrintedStep,
     of: &'a Held,
     contents: Transient,
     /// The rows, and where each run of neighbours starts among them.
@@ -24,7 +24,7 @@ pub struct Slice<'a> {
 }
 
 impl<'a> Slice<'a> {
-    pub fn new(step: &'a Step<String>, of: &'a Held) -> Self {
+    pub fn new(step: &'a PrintedStep, of: &'a Held) -> Self {
         Self {
             step,
             of,

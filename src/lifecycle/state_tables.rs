@@ -8,7 +8,7 @@ use crate::dvm::logical::tree::NodeId;
 use crate::dvm::operators::Probe;
 use crate::dvm::physical::Plan;
 use crate::dvm::sql::{Scalar, Unary, print_scalar};
-use crate::dvm::state::{Churn, Extra, Layout, Locator};
+use crate::dvm::state::{Extra, Layout, Locator};
 use crate::dvm::types::Type;
 use crate::host::storage::{LONG_INDEX, MAIN_INDEX};
 use crate::names::{INTERNAL, direction, leading, list};
@@ -59,8 +59,7 @@ fn table_commands(table: &str, layout: &Layout) -> Vec<String> {
     let attributes: Vec<_> =
         names.chain(layout.extras.iter().map(|(extra, _)| extra.name().into())).zip(layout.types()).collect();
     let columns = list(attributes.iter().map(|(name, ty)| format!("{name} {}{}", ty.sql, ty.collate)));
-    // Where all rows of a page change at once, room for them keeps the updates out of the indexes.
-    let fill = if matches!(layout.churn, Churn::Groups | Churn::Followers) { 45 } else { 90 };
+    let fill = layout.churn.fillfactor(|| 0.0);
     let commands = [
         format!("CREATE TABLE {table} ({columns}) USING heap WITH (fillfactor = {fill})"),
         format!("ALTER TABLE {table} REPLICA IDENTITY FULL"),

@@ -13,6 +13,9 @@ use std::cell::RefCell;
 /// A table of fewer rows says little of what it will hold.
 const TELLING_ROWS: u64 = 1000;
 
+/// What ANALYZE reads by default.
+const SAMPLE_ROWS: f64 = 30_000.0;
+
 /// Those of one stream table.
 pub struct FrozenStatistics(RefCell<Spreads>);
 
@@ -50,7 +53,14 @@ fn read(table: &Table, attribute: i16) -> Option<Spread> {
     );
     let row = catalog::maintain(|| spi::select(&sql)).into_iter().next()?;
     let [rows, distinct, commonest] = [0, 1, 2].map(|position| row[position].word().unwrap_or(0) as u64);
-    Some(Spread { rows, distinct, commonest: commonest.max(rows / distinct), is_guess: false })
+    Some(Spread { rows, distinct, commonest: beyond_chance(commonest, rows).max(rows / distinct), is_guess: false })
+}
+
+/// Among many values that are equally common, a sample has some several times by chance. This takes three
+/// standard errors off the rows that the commonest seems to have.
+fn beyond_chance(commonest: u64, rows: u64) -> u64 {
+    let unsampled_per_sampled = (rows as f64 / SAMPLE_ROWS - 1.0).max(0.0);
+    commonest.saturating_sub((3.0 * (commonest as f64 * unsampled_per_sampled).sqrt()) as u64)
 }
 
 /// Whether two plans were given different figures for some attribute.

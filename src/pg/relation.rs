@@ -52,6 +52,8 @@ pub struct Index {
     pub constrains: bool,
     /// It is valid and covers every row.
     pub is_complete: bool,
+    /// Otherwise it was built over updated rows, and lacks their versions that an old snapshot sees.
+    pub suits_any_snapshot: bool,
 }
 
 impl Index {
@@ -113,6 +115,14 @@ impl Relation {
         unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.raw, pg_sys::ForkNumber::MAIN_FORKNUM) }
     }
 
+    /// Of a table.
+    pub fn fillfactor(&self) -> u8 {
+        // SAFETY: the relation is open, and a table's options have this type.
+        let options =
+            self.has_storage().then(|| unsafe { (*self.raw).rd_options.cast::<pg_sys::StdRdOptions>().as_ref() });
+        options.flatten().map_or(100, |options| options.fillfactor as u8)
+    }
+
     /// It may say `true` of a table whose children are gone.
     pub fn may_have_children(&self) -> bool {
         // SAFETY: the relation is open.
@@ -164,6 +174,7 @@ impl Relation {
                     is_immediate: form.indimmediate,
                     constrains: form.indisunique || form.indisexclusion,
                     is_complete: form.indisvalid && !is_partial,
+                    suits_any_snapshot: !form.indcheckxmin,
                 };
                 pg_sys::ReleaseSysCache(row);
                 Some(index)
@@ -178,8 +189,9 @@ impl Relation {
         // SAFETY: the relation is open, and the index has an entry in each array for each key.
         unsafe {
             let raw = pg_sys::index_open(index.oid.into(), Lock::AccessShare as i32);
+            let attributes = self.attributes();
             let is_default = |(position, number): (usize, &i16)| {
-                self.attributes().iter().find(|column| column.number == *number).is_some_and(|attribute| {
+                attributes.iter().find(|column| column.number == *number).is_some_and(|attribute| {
                     position < (*(*raw).rd_index).indnkeyatts as usize
                         && *(*raw).rd_indoption.add(position) == 0
                         && (*(*raw).rd_indcollation.add(position)).to_u32() == attribute.collation

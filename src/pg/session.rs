@@ -93,6 +93,12 @@ pub fn work_memory() -> usize {
     (unsafe { pg_sys::work_mem } as usize * 1024).max(1 << 20)
 }
 
+/// Whether the settings say that storage gains from being asked for pages ahead.
+pub fn can_overlap_reads() -> bool {
+    // SAFETY: it reads a global.
+    unsafe { pg_sys::effective_io_concurrency > 0 }
+}
+
 /// The shared buffers that this backend has found, and those that it has had to read.
 pub fn buffer_usage() -> [u64; 2] {
     // SAFETY: it reads a global.

@@ -4,8 +4,6 @@ use crate::batch::Value;
 use crate::dvm::evaluate::Comparator;
 use serde::{Deserialize, Serialize};
 
-/// The values kept of a stored group.
-const KEPT_IN_STATE: usize = 16;
 /// A stored group keeps fewer values if they are long.
 const STATE_BYTES: usize = 1024;
 
@@ -19,7 +17,9 @@ pub struct Extremes {
 }
 
 impl Extremes {
+    /// The values kept of a change, and of a stored group.
     pub const KEPT_IN_CHANGE: usize = 48;
+    pub const KEPT_IN_STATE: usize = 16;
 
     /// Of values that weigh `count` in all.
     pub fn new(count: i64, entries: Vec<(Value<'static>, i64)>, truncated: bool) -> Self {
@@ -91,7 +91,7 @@ impl Extremes {
             *bytes += value.size();
             Some(*bytes)
         });
-        self.keep(sizes.take_while(|bytes| *bytes <= STATE_BYTES).count().clamp(1, KEPT_IN_STATE));
+        self.keep(sizes.take_while(|bytes| *bytes <= STATE_BYTES).count().clamp(1, Self::KEPT_IN_STATE));
     }
 
     /// `None` if all the values kept have been deleted.

@@ -134,6 +134,13 @@ impl Sum {
         self.finite.add(10, total, -i32::from(scale));
     }
 
+    /// Adds `count` finite floats, none a negative zero, that came to `total × 2^exponent`.
+    pub fn add_floats(&mut self, total: i128, count: i64, exponent: i32) {
+        let zeros = total.trailing_zeros() % i128::BITS;
+        self.count += count;
+        self.finite.add(2, total >> zeros, exponent + zeros as i32);
+    }
+
     fn count_scale(&mut self, scale: i32, weight: i64) {
         match self.scales.iter().position(|(known, _)| *known == scale) {
             _ if scale == 0 || weight == 0 => {}

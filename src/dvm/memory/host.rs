@@ -150,7 +150,7 @@ impl Host for MemoryHost<'_> {
         self.states[&layout.table].publish();
     }
 
-    fn refill(&self, layout: &Layout, fill: &mut dyn FnMut()) {
+    fn refill(&self, layout: &Layout, _: &dyn Fn() -> f64, fill: &mut dyn FnMut()) {
         assert!(self.states[&layout.table].is_empty());
         fill();
     }

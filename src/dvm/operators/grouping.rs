@@ -59,7 +59,18 @@ impl Dictionary {
             self.base = words.clone().next().unwrap_or(0).wrapping_sub(DIRECT as i64 / 2);
             self.direct = vec![0; DIRECT];
         }
-        words.map(|word| self.word(word)).collect()
+        // Words that have been seen take one pass with no branch, and only the others a second.
+        let known = |word: i64| self.direct.get(word.wrapping_sub(self.base) as usize).map_or(0, |slot| *slot);
+        let mut numbers: Vec<_> = words.clone().map(|word| known(word).wrapping_sub(1)).collect();
+        let mut last = None;
+        if numbers.contains(&u32::MAX) {
+            for (number, word) in numbers.iter_mut().zip(words).filter(|(number, _)| **number == u32::MAX) {
+                // Times mostly come in order, so that a bucket repeats.
+                *number = last.filter(|(same, _)| *same == word).map_or_else(|| self.word(word), |(_, number)| number);
+                last = Some((word, *number));
+            }
+        }
+        numbers
     }
 
     fn numbers(&mut self, vector: &Vector, rows: usize) -> Vec<u32> {

@@ -13,10 +13,10 @@ use crate::dvm::access;
 use crate::dvm::cost::JoinGraph;
 use crate::dvm::delta::Delta;
 use crate::dvm::expr::{Access, Comparing, Expr};
-use crate::dvm::inputs::{Lookup, Step, Term};
-use crate::dvm::logical::tree::{NodeId, Op, Padding};
+use crate::dvm::inputs::{KeyJoin, Lookup, Origin, Step, Term};
+use crate::dvm::logical::tree::{NodeId, Op, Padding, Scan};
 use crate::dvm::sql::{self, Binary, Input, Name, Scalar, Select, Source, Unary, WEIGHT};
-use crate::dvm::types::{Column, Columns};
+use crate::dvm::types::{Column, Columns, Family};
 
 /// Past this many inputs, the server is not asked to try every order.
 const MAX_FREELY_ORDERED: usize = 4;
@@ -35,6 +35,8 @@ struct IndexedEquality {
 /// The inner join of any number of inputs.
 pub struct InnerJoin {
     inputs: Vec<Input>,
+    /// For each input that is just a table.
+    scans: Vec<Option<Scan>>,
     on: Vec<Expr>,
     columns: Columns,
     indexed: Vec<IndexedEquality>,
@@ -54,11 +56,16 @@ impl InnerJoin {
             let equality = IndexedEquality { key, target, table: scan.table.oid, attribute: name.clone() };
             scan.table.indexed.contains(name).then_some(equality)
         };
+        let scan = |input: &Input| match &context.tree[input.id].op {
+            Op::Scan(scan) if !context.layouts.contains_key(&input.id) => Some(scan.clone()),
+            _ => None,
+        };
         let comparisons = on.iter().filter_map(|predicate| predicate.comparison.as_deref());
         let equalities = comparisons.filter(|comparison| comparison.relation == Comparing::Equal);
         let pairs = equalities.map(|equality| &equality.operands).flat_map(|[a, b]| [[a, b], [b, a]]);
         Self {
             indexed: pairs.filter_map(indexed_equality).collect(),
+            scans: inputs.iter().map(scan).collect(),
             inputs,
             on: on.to_vec(),
             columns: context.tree[id].columns.clone(),
@@ -105,21 +112,26 @@ impl InnerJoin {
     }
 
     fn term(&self, order: &[usize], (start, delta): (usize, &Delta), old: &[(usize, Delta)]) -> Term {
+        // The delta has been `filtered`, and some step must still be made.
+        let is_applied = |predicate: &Expr| {
+            self.is_cost_based && order.len() > 1 && predicate.columns.is_subset(&self.inputs[start].columns)
+        };
         let mut partial = PartialTerm {
             join: self,
             sources: Vec::new(),
             looked_up: Vec::new(),
             columns: Columns::new(),
             previous: delta.columns.clone(),
-            waiting: self.on.iter().collect(),
+            waiting: self.on.iter().filter(|predicate| !is_applied(predicate)).collect(),
             steps: Vec::new(),
         };
         for &position in order {
             let input = &self.inputs[position];
             let change = old.iter().find(|(old, _)| *old == position).map(|(_, delta)| delta);
             if change.is_some() && partial.sources.len() > 1 {
-                partial.end_step(None);
+                partial.end_step(None, None);
             }
+            let is_next_to_previous = matches!(partial.sources[..], [Source::Previous(_)]);
             partial.columns.extend(input.columns.iter().cloned());
             partial.looked_up.extend((position != start).then_some(&input.columns));
             partial.sources.push(if position == start {
@@ -127,12 +139,14 @@ impl InnerJoin {
             } else {
                 input.into()
             });
-            if change.is_some() {
-                partial.end_step(change);
+            let scan = self.scans[position].as_ref().filter(|_| is_next_to_previous);
+            let by_keys = scan.and_then(|scan| Some((scan, partial.keys_into(scan)?)));
+            if change.is_some() || by_keys.is_some() {
+                partial.end_step(change, by_keys);
             }
         }
         if partial.sources.len() > 1 {
-            partial.end_step(None);
+            partial.end_step(None, None);
         }
         let lookup = order.get(1).filter(|_| order[0] == start).and_then(|next| {
             let [from, into] = [start, *next].map(|position| &self.inputs[position].columns);
@@ -177,8 +191,32 @@ struct PartialTerm<'a> {
 }
 
 impl PartialTerm<'_> {
+    /// The keys of a `KeyJoin` of the previous rows with the table, if that is all that can now be tested, and
+    /// an index may serve it.
+    fn keys_into(&self, scan: &Scan) -> Option<Vec<(usize, usize)>> {
+        let key = |[from, into]: [&Expr; 2]| {
+            let (a, b) = (from.as_column()?, into.as_column()?);
+            let is_alike = (a.ty.oid, a.ty.collation) == (b.ty.oid, b.ty.collation) && a.ty.equal_is_identical
+                || [a, b].iter().all(|column| column.ty.family == Family::Integer);
+            let position = self.previous.iter().position(|column| column == a).filter(|_| is_alike)?;
+            Some((position, scan.fields.iter().position(|(field, _)| field == b)?))
+        };
+        let equality = |predicate: &&Expr| {
+            let [a, b] = &predicate.comparison.as_ref().filter(|test| test.relation == Comparing::Equal)?.operands;
+            key([a, b]).or_else(|| key([b, a]))
+        };
+        let ready = self.waiting.iter().filter(|predicate| predicate.columns.is_subset(&self.columns));
+        let mut keys: Vec<_> = ready.map(equality).collect::<Option<_>>()?;
+        let leads = |(_, field): &(usize, usize)| {
+            scan.table.btrees.iter().any(|index| index.first() == Some(&scan.fields[*field].1))
+        };
+        let first = keys.iter().position(leads)?;
+        keys.swap(0, first);
+        Some(keys)
+    }
+
     /// With `change`, the last source is wanted as it was before that.
-    fn end_step(&mut self, change: Option<&Delta>) {
+    fn end_step(&mut self, change: Option<&Delta>, by_keys: Option<(&Scan, Vec<(usize, usize)>)>) {
         let ready: Vec<_> =
             self.waiting.extract_if(.., |predicate| predicate.columns.is_subset(&self.columns)).collect();
         let is_read_by =
@@ -197,8 +235,24 @@ impl PartialTerm<'_> {
             query(&[self.sources[0].clone(), Source::Delta(change.clone(), CHANGE_WEIGHT)]).weighted(weight)
         }));
         let previous = std::mem::replace(&mut self.previous, self.columns.iter().cloned().collect());
+        let by_keys = by_keys.filter(|_| cases.len() == 1);
+        let fields = by_keys.iter().flat_map(|(scan, _)| &scan.fields).map(|(field, _)| field);
+        let origin = |column| match previous.iter().position(|held| held == column) {
+            Some(position) => Origin::Previous(position),
+            None => Origin::Field(fields.clone().position(|field| field == column).expect("the table has the column")),
+        };
         self.steps.push(Step {
             queries,
+            change: change
+                .filter(|_| by_keys.is_some())
+                .map(|change| (change.clone(), change.positions(fields.clone()))),
+            key_join: by_keys.as_ref().map(|(scan, keys)| KeyJoin {
+                table: scan.table.oid,
+                only: scan.table.only,
+                fields: scan.fields.iter().map(|(_, name)| name.clone()).collect(),
+                keys: keys.clone(),
+                columns: self.columns.iter().map(origin).collect(),
+            }),
             types: self.columns.iter().map(|column| column.ty.column_type()).collect(),
             keys: (0..previous.len()).filter(|position| is_read_by(&ready, &previous[*position])).collect(),
             carried: previous.iter().map(|column| self.previous.iter().position(|kept| kept == column)).collect(),

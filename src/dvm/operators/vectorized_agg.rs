@@ -5,7 +5,7 @@
 //! cost is linear in the rows, and the memory in the groups, which the caller drains to bound it.
 
 use super::grouping::Grouping;
-use super::lane::Lane;
+use super::lane::{self, Lane};
 use crate::batch::{Batch, Row, Value, Vector};
 use crate::dvm::accumulators::{Accumulators, Group, Part};
 use crate::dvm::evaluate::{Evaluate, Evaluator};
@@ -99,7 +99,6 @@ impl<'a> VectorizedAggregateOperator<'a> {
         self.keys.resize(count, None);
         self.rows.resize(count, 0);
         let weights = batch.weights.values();
-        groups.iter().zip(weights).for_each(|(group, weight)| self.rows[*group as usize] += weight);
         for (row, group) in groups.iter().enumerate().take(if self.named < count { groups.len() } else { 0 }) {
             self.keys[*group as usize].get_or_insert_with(|| {
                 self.named += 1;
@@ -109,8 +108,9 @@ impl<'a> VectorizedAggregateOperator<'a> {
             });
         }
         for (lane, (_, argument)) in self.lanes.iter_mut().zip(&self.accumulators.parts) {
-            lane.push(vector(argument), &groups, count, weights);
+            lane.push(vector(argument), (&groups, weights), &self.rows);
         }
+        lane::count(&mut self.rows, &groups, weights);
     }
 
     /// Runs the filters and projections. `None` if no row is left.
@@ -148,7 +148,7 @@ impl<'a> VectorizedAggregateOperator<'a> {
     pub fn drain(&mut self) -> Vec<(Row, Group)> {
         self.grouping = Grouping::new(self.key_columns.len());
         (self.named, self.key_bytes) = (0, 0);
-        let mut lanes: Vec<_> = self.lanes.iter_mut().map(|lane| lane.drain().into_iter()).collect();
+        let mut lanes: Vec<_> = self.lanes.iter_mut().map(|lane| lane.drain(&self.rows).into_iter()).collect();
         let groups = self.keys.drain(..).zip(self.rows.drain(..)).filter_map(|(key, rows)| {
             let parts = lanes.iter_mut().filter_map(Iterator::next).collect();
             let key = key?;

@@ -18,8 +18,8 @@ pub trait Host {
     fn evaluate(&self) -> &dyn Evaluate;
     /// Lends a state. What `work` writes is published afterwards.
     fn with_state(&self, layout: &Layout, work: &mut dyn FnMut(&dyn State));
-    /// Empties a state, and has `fill` fill it.
-    fn refill(&self, layout: &Layout, fill: &mut dyn FnMut());
+    /// Empties a state, and has `fill` fill it. `rows` estimates how many that will be.
+    fn refill(&self, layout: &Layout, rows: &dyn Fn() -> f64, fill: &mut dyn FnMut());
     /// What the stream table has taken through `ResultRows::offer`.
     fn taken(&self) -> Counts;
     /// The pages that have been found in memory, and those that have had to be read.
@@ -99,14 +99,15 @@ impl<'a> Run<'a> {
         for &id in plan.operators.keys() {
             // Until now its rows have been left out, so that all that the terms give is the first level.
             if let Some(cycle) = plan.loops.get(&id) {
-                host.refill(&plan.layouts()[&cycle.working], &mut || {
+                host.refill(&plan.layouts()[&cycle.working], &|| f64::INFINITY, &mut || {
                     let first = Select::of(&plan.context.planned[&cycle.terms]).select(&cycle.derived).weighted(1);
                     let first = self.measure(id, |work| work.sum([first], &cycle.derived));
                     self.go_round(cycle, first, &mut |_| ());
                 });
             }
             let Some(layout) = plan.layouts().get(&id) else { continue };
-            host.refill(layout, &mut || {
+            let estimate = || host.inputs().estimate(&plan.context.definition(id).only([]));
+            host.refill(layout, &estimate, &mut || {
                 self.filled = self.measure(id, |work| {
                     let filled = plan.operators[&id].fill(work);
                     work.measured.rows = filled.rows;

@@ -136,6 +136,21 @@ pub enum Churn {
     Followers,
 }
 
+impl Churn {
+    /// Of more groups than this, a refresh seldom changes most.
+    const FEW_GROUPS: f64 = 30_000.0;
+
+    /// The percentage to fill pages to, for a table of about so many rows. Where all rows of a page change
+    /// at once, room for them keeps the updates out of the indexes.
+    pub fn fillfactor(self, rows: impl FnOnce() -> f64) -> u8 {
+        match self {
+            Self::Followers => 45,
+            Self::Groups if rows() <= Self::FEW_GROUPS => 45,
+            _ => 90,
+        }
+    }
+}
+
 /// A state's rows hold `columns`, and then `extras`.
 #[derive(Clone, Debug)]
 pub struct Layout {

@@ -25,8 +25,7 @@ pub struct Accumulate {
     /// The node's columns.
     output: Vec<Column>,
     groups: GroupRows,
-    /// Or why there is none.
-    pipeline: Result<Pipeline, &'static str>,
+    pipeline: Pipeline,
     is_vectorized: bool,
     in_result: Option<InResult>,
 }
@@ -111,13 +110,13 @@ impl Accumulate {
 
 impl Operator for Accumulate {
     fn reads(&self) -> Vec<NodeId> {
-        Vec::from_iter(self.pipeline.is_err().then_some(self.groups.input.id))
+        Vec::from_iter(self.pipeline.not_from_log.map(|_| self.pipeline.nodes[0]))
     }
 
     fn step(&self, changes: &[Option<Delta>], work: &mut Work) -> Option<Delta> {
-        let feed = match &self.pipeline {
-            Ok(pipeline) => Feed::Log(pipeline),
-            Err(_) => Feed::Delta(changes[0].as_ref()?),
+        let feed = match changes {
+            [delta] => Feed::Delta(&self.pipeline, delta.as_ref()?),
+            _ => Feed::Log(&self.pipeline),
         };
         let accumulators = self.aggregate.accumulators(work.evaluate);
         let changes = Some(self.reduce(&accumulators, feed, work)).filter(|changes| changes.count > 0)?;
@@ -138,12 +137,12 @@ impl Operator for Accumulate {
     }
 
     fn describe(&self) -> Description {
-        match self.pipeline {
-            Ok(_) => Description { is_vectorized: true, ..Description::new("VectorizedAggregate", "vectorized") },
-            Err(reason) if self.is_vectorized => {
+        match self.pipeline.not_from_log {
+            None => Description { is_vectorized: true, ..Description::new("VectorizedAggregate", "vectorized") },
+            Some(reason) if self.is_vectorized => {
                 Description::new("Aggregate", "vectorized_accumulators").because(reason)
             }
-            Err(reason) => Description::new("Aggregate", "sql").because(reason),
+            Some(reason) => Description::new("Aggregate", "sql").because(reason),
         }
     }
 

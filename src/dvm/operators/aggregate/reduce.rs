@@ -14,43 +14,52 @@ use crate::dvm::state::Layout;
 use crate::dvm::types::Column;
 use crate::error::OrRaise;
 
-/// A scan with the filters and maps above it, which the aggregate runs itself, page by page.
+/// The filters and maps below an aggregate, which it runs itself, page by page.
 pub struct Pipeline {
-    /// The scan first.
-    nodes: Vec<NodeId>,
+    /// First the node whose changes go in.
+    pub nodes: Vec<NodeId>,
     fields: Vec<Column>,
     steps: Vec<Op>,
+    /// Why those are a delta, and not the log of a scan.
+    pub not_from_log: Option<&'static str>,
 }
 
 impl Pipeline {
-    /// Fails with the reason why the aggregate `id` has to read rows that SQL has computed.
-    pub fn below(context: &Context, id: NodeId) -> Result<Self, &'static str> {
-        let mut nodes = vec![context.tree[id].inputs[0]];
-        loop {
-            let node = &context.tree[nodes[0]];
-            let cost = match &node.op {
-                _ if !context.switches.vectorized_aggregates => return Err("pg_trickle.vectorized_aggregates is off"),
-                _ if context.layouts.contains_key(&nodes[0]) => return Err("its input is not a single table"),
-                Op::Scan(_) => {
-                    let steps = nodes[1..].iter().map(|step| context.tree[*step].op.clone()).collect();
-                    return Ok(Self { fields: node.op.makes().into_iter().collect(), steps, nodes });
-                }
-                Op::Filter(on) => on.iter().map(|expr| expr.cost).sum::<f64>(),
-                Op::Map(computed) => computed.iter().map(|(_, expr)| expr.cost).sum(),
-                _ => return Err("its input is not a single table"),
+    pub fn below(context: &Context, id: NodeId) -> Self {
+        let (tree, mut nodes) = (&context.tree, vec![context.tree[id].inputs[0]]);
+        let expressions = |id: NodeId| match &tree[id].op {
+            _ if context.layouts.contains_key(&id) => None,
+            Op::Filter(on) => Some(Vec::from_iter(on)),
+            Op::Map(computed) => Some(computed.iter().map(|(_, expr)| expr).collect()),
+            _ => None,
+        };
+        let not_from_log = loop {
+            let is_scan = matches!(tree[nodes[0]].op, Op::Scan(_)) && !context.layouts.contains_key(&nodes[0]);
+            let cost = match expressions(nodes[0]) {
+                _ if !context.switches.vectorized_aggregates => break Some("pg_trickle.vectorized_aggregates is off"),
+                None => break (!is_scan).then_some("its input is not a single table"),
+                Some(all) => all.iter().map(|expr| expr.cost).sum::<f64>(),
             };
             if context.switches.cost_based_planning && cost > COSTLY_EXPRESSION {
-                return Err("rows are made distinct before a costly expression");
+                break Some("rows are made distinct before a costly expression");
             }
-            nodes.insert(0, node.inputs[0]);
-        }
+            nodes.insert(0, tree[nodes[0]].inputs[0]);
+        };
+        // A delta is in rows already, so what has no kernel is better left to one statement.
+        let has_kernels =
+            |id: &NodeId| expressions(*id).is_some_and(|all| all.iter().all(|expr| expr.kernel.is_some()));
+        let first = nodes.iter().rposition(|id| !has_kernels(id)).filter(|_| not_from_log.is_some());
+        nodes.drain(..first.unwrap_or(0));
+        let fields = if not_from_log.is_some() { tree[nodes[0]].columns.clone() } else { tree[nodes[0]].op.makes() };
+        let steps = nodes[1..].iter().map(|step| tree[*step].op.clone()).collect();
+        Self { fields: fields.into_iter().collect(), steps, nodes, not_from_log }
     }
 }
 
 /// Where the rows to aggregate come from.
 pub enum Feed<'a> {
     Log(&'a Pipeline),
-    Delta(&'a Delta),
+    Delta(&'a Pipeline, &'a Delta),
     /// Each row of these counts once.
     Rows(Vec<Source>),
     /// The same for the whole input, in a fill.
@@ -82,7 +91,7 @@ impl Reduction<'_> {
         }
         match feed {
             feed if self.is_vectorized => self.by_pages(feed, work, &mut emit),
-            Feed::Delta(delta) => self.by_server(delta.into(), WEIGHT.value(), work, &mut emit),
+            Feed::Delta(_, delta) => self.by_server(delta.into(), WEIGHT.value(), work, &mut emit),
             Feed::Rows(sources) => sources.into_iter().for_each(|rows| self.by_server(rows, 1.into(), work, &mut emit)),
             Feed::All(rows) => self.by_server(rows, 1.into(), work, &mut emit),
             Feed::Log(_) => unreachable!("a pipeline is vectorized"),
@@ -94,7 +103,11 @@ impl Reduction<'_> {
 
     fn by_pages(&self, feed: Feed, work: &mut Work, emit: Emit) {
         let (columns, steps) = match &feed {
-            Feed::Log(pipeline) => (pipeline.fields.clone(), pipeline.steps.iter().collect()),
+            Feed::Delta(pipeline, _) | Feed::Log(pipeline)
+                if !pipeline.steps.is_empty() || matches!(feed, Feed::Log(_)) =>
+            {
+                (pipeline.fields.clone(), pipeline.steps.iter().collect())
+            }
             _ => (self.aggregate.reads().into_iter().collect(), Vec::new()),
         };
         let mut operator =
@@ -117,7 +130,7 @@ impl Reduction<'_> {
             }
         };
         match &feed {
-            Feed::Delta(delta) => {
+            Feed::Delta(_, delta) => {
                 let positions = delta.positions(&columns);
                 delta.rows.each(|row, weight| add(&pick(row, &positions), weight));
             }
@@ -132,8 +145,11 @@ impl Reduction<'_> {
         }
         operator.drain().into_iter().for_each(|(key, group)| emit(key, group));
         work.measured.note_memory(peak);
-        if let Feed::Log(pipeline) = feed {
-            work.absorbed.extend(pipeline.nodes.iter().copied().zip([rows].into_iter().chain(operator.rows_passed)));
+        if let Feed::Log(pipeline) | Feed::Delta(pipeline, _) = feed {
+            let is_its_own = |(id, _): &(NodeId, u64)| *id != pipeline.nodes[0] || pipeline.not_from_log.is_none();
+            work.absorbed.extend(
+                pipeline.nodes.iter().copied().zip([rows].into_iter().chain(operator.rows_passed)).filter(is_its_own),
+            );
         }
     }
 
