@@ -130,7 +130,11 @@ impl BatchBuilder {
     }
 
     pub fn is_full(&self) -> bool {
-        self.len() >= PAGE_ROWS || self.bytes >= PAGE_BYTES
+        self.is_full_at(PAGE_ROWS)
+    }
+
+    pub fn is_full_at(&self, rows: usize) -> bool {
+        self.len() >= rows || self.bytes >= PAGE_BYTES
     }
 
     #[inline]

@@ -348,9 +348,10 @@ impl SortedRows {
         self.file.is_none()
     }
 
-    /// All the rows if they are in memory, and otherwise none.
-    pub fn items_in_memory(&self) -> impl Iterator<Item = Item<'_>> {
-        self.memory.entries.iter().map(|entry| entry.item(&self.memory.images))
+    /// The rows must be in memory.
+    #[inline]
+    pub fn item(&self, position: usize) -> Item<'_> {
+        self.memory.entries[position].item(&self.memory.images)
     }
 
     /// The same rows, with the value at this position leading.
@@ -366,7 +367,7 @@ impl SortedRows {
     /// Visits the rows in order, some hundreds at a time.
     pub fn blocks(&self, mut visit: impl FnMut(&[Item])) {
         let mut items = Vec::<Item>::with_capacity(self.memory.entries.len().min(BLOCK_ROWS));
-        for item in self.items_in_memory() {
+        for item in (0..self.memory.entries.len()).map(|position| self.item(position)) {
             if items.len() >= BLOCK_ROWS && items.last().is_some_and(|last| last.place != item.place) {
                 (self.workspace.check_for_interrupts)();
                 visit(&items);

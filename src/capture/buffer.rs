@@ -61,7 +61,7 @@ impl Buffers {
         }
         old.into_iter().for_each(|row| buffer.builder.push(row, -1));
         new.into_iter().for_each(|row| buffer.builder.push(row, 1));
-        if buffer.builder.is_full() {
+        if buffer.builder.is_full_at(captured.batch_rows.get()) {
             self.closed.extend(self.open.remove(&captured.relation));
         }
         !self.closed.is_empty()

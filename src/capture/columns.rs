@@ -1,11 +1,12 @@
 //! Which columns of a table to capture. Each backend caches this until the table is invalidated.
 
-use crate::batch::Kind;
 use crate::batch::codec::Field;
+use crate::batch::{Kind, PAGE_ROWS};
 use crate::catalog::{self, Definition, Reader};
 use crate::pg::lock::Lock;
 use crate::pg::written_row::AttributeReader;
 use crate::pg::{Local, Oid, Relation, Snapshot, hooks};
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -19,7 +20,12 @@ pub struct Captured {
     pub positions: Vec<usize>,
     /// The IMMEDIATE stream tables that read it.
     pub immediate: Vec<i64>,
+    /// How many rows a batch is to have.
+    pub batch_rows: Cell<usize>,
 }
+
+/// A batch of this size is stored in the log's own page, which costs far less than TOAST.
+const INLINE_BYTES: usize = 7800;
 
 static CACHE: Local<BTreeMap<Oid, Option<Rc<Captured>>>> = Local::new(BTreeMap::new());
 
@@ -39,6 +45,14 @@ impl Captured {
             CACHE.with(|cache| cache.insert(relation, captured.clone()));
             captured
         })
+    }
+
+    /// Has the next batches fill a page, if a good number of such rows fit one.
+    pub fn learn_size(&self, rows: usize, bytes: usize) {
+        if rows >= self.batch_rows.get() || bytes > INLINE_BYTES {
+            let fitting = rows * INLINE_BYTES / bytes;
+            self.batch_rows.set(if fitting < PAGE_ROWS / 8 { PAGE_ROWS } else { fitting.min(2 * PAGE_ROWS) });
+        }
     }
 
     /// Readers are added only while writers are held off, so the latest list is the right one.
@@ -64,6 +78,7 @@ impl Captured {
             kinds: types.iter().map(|ty| ty.kind()).collect(),
             reader: table.reader(attributes.iter().map(|attribute| attribute.number)),
             positions,
+            batch_rows: Cell::new(PAGE_ROWS),
             immediate: ids
                 .filter(|id| Definition::find(*id).is_some_and(|definition| definition.is_immediate()))
                 .collect(),

@@ -8,7 +8,7 @@ pub mod triggers;
 
 pub use log::{Log, Logged};
 
-use crate::batch::{Value, pick};
+use crate::batch::{Value, codec, pick};
 use crate::catalog::{self, Definition, Reader};
 use crate::pg::hooks::Event;
 use crate::pg::trigger::Firing;
@@ -213,7 +213,9 @@ fn write_closed() {
         // The extension, or the last reader, may have been dropped since.
         if Captured::of(captured.relation).is_some() {
             let batch = builder.finish();
-            append(captured.relation, batch.len(), None, Some(&crate::batch::codec::encode(&batch, &captured.fields)));
+            let bytes = codec::encode(&batch, &captured.fields);
+            captured.learn_size(batch.len(), bytes.len());
+            append(captured.relation, batch.len(), None, Some(&bytes));
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Cardinalities and selectivities come from the server's planner, and so from `pg_statistic`.
 
-use super::expr::Expr;
+use super::expr::{Comparing, Expr};
 use super::sql::{Input, Select};
 use serde::{Deserialize, Serialize};
 
@@ -44,8 +44,13 @@ impl JoinGraph {
         let filters = |n: usize| groups.get(&vec![n]).map_or(&[][..], Vec::as_slice);
         let rows = (0..inputs.len()).map(|n| estimate(&[n], filters(n))).collect();
         let edges = groups.iter().filter(|(members, _)| members.len() > 1).map(|(members, on)| {
-            let product: f64 = members.iter().map(|n| estimate(&[*n], &[])).product();
-            (members.clone(), estimate(members, on) / product)
+            let sizes = Vec::from_iter(members.iter().map(|n| estimate(&[*n], &[])));
+            // The planner takes the columns of a composite key for independent, and so expects far too few rows.
+            let is_equality =
+                |test: &&&Expr| test.comparison.as_ref().is_some_and(|test| test.relation == Comparing::Equal);
+            let is_composite = on.len() > 1 && on.iter().filter(is_equality).count() == on.len();
+            let least = sizes.iter().copied().filter(|_| is_composite).fold(0.0, f64::max);
+            (members.clone(), estimate(members, on).max(least) / sizes.iter().product::<f64>())
         });
         Self { rows, edges: edges.collect() }
     }

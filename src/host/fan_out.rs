@@ -96,6 +96,6 @@ pub fn work(shared: &TeamMemory, worker: usize, snapshot: &Snapshot) {
         read(shared, &name, &mut rows);
         binding.deltas.push((name, Held::new(rows.finish().into(), types)));
     }
-    add_shares(&mut TermRunner { binding, snapshot, measured: &mut Measured::default() }, &mut sum, &job.terms, shared);
+    add_shares(&mut TermRunner::new(binding, snapshot, &mut Measured::default()), &mut sum, &job.terms, shared);
     write(shared, &format!("sum{worker}"), &sum.finish());
 }

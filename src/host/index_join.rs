@@ -83,8 +83,15 @@ impl<'a> IndexJoin<'a> {
         (keys, runs)
     }
 
-    /// Adds the rows joined with the table, less its `change`. Returns how many pages it asked for ahead.
-    pub fn run(&self, rows: &SortedRows, change: Option<&Change>, sum: &mut Sorter, snapshot: &Snapshot) -> u64 {
+    /// Adds the rows joined with the table, less its `change`, which has the fields at those positions.
+    /// Returns how many pages it asked for ahead.
+    pub fn run(
+        &self,
+        rows: &SortedRows,
+        change: Option<(&Change, &[usize])>,
+        sum: &mut Sorter,
+        snapshot: &Snapshot,
+    ) -> u64 {
         let open = || IndexScan::new(&self.table, self.index, snapshot);
         let (mut scan, mut ahead, mut prefetcher) = (KeyScan::new(open()), None, Prefetcher::new());
         let width = self.join.keys.len();
@@ -117,7 +124,9 @@ impl<'a> IndexJoin<'a> {
                         add(&fields, 1);
                         true
                     });
-                    change.iter().for_each(|change| change.each(key, |fields, weight| add(fields, -weight)));
+                    if let Some((change, positions)) = change {
+                        change.each(key, |row| add(&pick(&row.values().collect::<Values>(), positions), -row.weight));
+                    }
                 }
                 prefetcher.end_slice(runs.len() as u64);
             }
@@ -127,37 +136,49 @@ impl<'a> IndexJoin<'a> {
 }
 
 /// The change of a joined table, by the hash of its keys.
-pub struct Change<'a> {
-    /// Each with the one before it that has its hash.
-    items: Vec<(Item<'a>, Option<u32>)>,
+pub struct Change {
+    rows: Rc<SortedRows>,
+    /// The positions of the keys.
+    keys: Vec<usize>,
+    /// For each row, the one before it that has its hash.
+    before: Vec<Option<u32>>,
     last: HashMap<u64, u32>,
-    positions: &'a [usize],
 }
 
 fn hash(key: &[Value]) -> u64 {
     foldhash::fast::FixedState::default().hash_one(key)
 }
 
-impl<'a> Change<'a> {
-    /// The rows have the join's fields at `positions`. `None` unless they are in memory.
-    pub fn new(join: &KeyJoin, rows: &'a SortedRows, positions: &'a [usize]) -> Option<Self> {
+impl Change {
+    /// `None` unless the rows are in memory. They have the join's fields at `positions`. One that is among
+    /// `known` is not made again.
+    pub fn of(
+        join: &KeyJoin,
+        rows: &Rc<SortedRows>,
+        positions: &[usize],
+        known: &mut Vec<Rc<Self>>,
+    ) -> Option<Rc<Self>> {
+        let keys = Vec::from_iter(join.keys.iter().map(|(_, field)| positions[*field]));
+        if let Some(change) = known.iter().find(|change| Rc::ptr_eq(&change.rows, rows) && change.keys == keys) {
+            return Some(change.clone());
+        }
         let count = u32::try_from(rows.count).ok().filter(|_| rows.is_in_memory())?;
         let (mut last, mut key) = (HashMap::with_capacity(count as usize / 2), Vec::new());
-        let chained = |(item, number): (Item<'a>, u32)| {
+        let chain = |number: u32| {
             key.clear();
-            key.extend(join.keys.iter().filter_map(|(_, field)| item.values().nth(positions[*field])));
-            (item, last.insert(hash(&key), number))
+            key.extend(keys.iter().filter_map(|position| rows.item(number as usize).values().nth(*position)));
+            last.insert(hash(&key), number)
         };
-        Some(Self { items: rows.items_in_memory().zip(0..).map(chained).collect(), last, positions })
+        let before = (0..count).map(chain).collect();
+        known.push(Rc::new(Self { rows: rows.clone(), keys, before, last }));
+        known.last().cloned()
     }
 
-    /// Visits the fields and the weight of each row that may have the key.
+    /// Visits each row that may have the key.
     #[inline]
-    fn each(&self, key: &[Value], mut visit: impl FnMut(&[Value], i64)) {
-        let mut next = self.last.get(&hash(key)).copied();
-        while let Some((item, before)) = next.map(|number| &self.items[number as usize]) {
-            visit(&pick(&item.values().collect::<Values>(), self.positions), item.weight);
-            next = *before;
-        }
+    fn each(&self, key: &[Value], mut visit: impl FnMut(Item)) {
+        let first = self.last.get(&hash(key)).copied();
+        std::iter::successors(first, |number| self.before[*number as usize])
+            .for_each(|number| visit(self.rows.item(number as usize)));
     }
 }

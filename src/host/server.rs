@@ -37,8 +37,10 @@ pub const DELTA_SETTINGS: [(&str, &str); 4] = [
     ("from_collapse_limit", "13"),
 ];
 
-/// A state table with more pages than this is truncated, not emptied row by row, and then analysed.
+/// A state table with more pages than this is truncated, not emptied row by row.
 const MANY_PAGES: u32 = 64;
+/// One with more than this is analysed once it is filled.
+const FEW_PAGES: u32 = 4;
 
 /// A tenth of the usual sample tells the planner enough of a state, and takes a tenth of the time.
 const SAMPLE_SETTINGS: [(&str, &str); 1] = [("default_statistics_target", "10")];
@@ -107,9 +109,9 @@ impl<'a> ServerHost<'a> {
         Relation::open(self.storage.states[&layout.table], Lock::RowExclusive)
     }
 
-    /// Runs a command on the state table if that is large, and returns whether it is.
-    fn maintain_if_large(&self, command: &str, layout: &Layout) -> bool {
-        let is_large = self.open(layout).pages() > MANY_PAGES;
+    /// Runs a command on the state table if that has more than so many pages, and returns whether it has.
+    fn maintain_above(&self, pages: u32, command: &str, layout: &Layout) -> bool {
+        let is_large = self.open(layout).pages() > pages;
         if is_large {
             catalog::maintain(|| {
                 spi::execute(&format!("{command} {}", relation::name(self.storage.states[&layout.table])))
@@ -143,7 +145,7 @@ impl Inputs for ServerHost<'_> {
     fn add_terms(&self, terms: &[Term], sum: &mut Sorter, measured: &mut Measured) {
         let mut binding = Binding::new(&self.routines.0);
         let terms: Vec<_> = terms.iter().map(|term| self.print_term(term, &mut binding)).collect();
-        let mut runner = TermRunner { binding, snapshot: self.snapshot, measured };
+        let mut runner = TermRunner::new(binding, self.snapshot, measured);
         if !super::fan_out::lead(&mut runner, &terms, self.workers, sum) {
             terms.iter().for_each(|term| runner.add_term(sum, term, runner.start_of(term)));
         }
@@ -219,7 +221,7 @@ impl Host for ServerHost<'_> {
         if self.open(layout).fillfactor() != fillfactor {
             catalog::maintain(|| spi::execute(&format!("ALTER TABLE {name} SET (fillfactor = {fillfactor})")));
         }
-        if !self.maintain_if_large("TRUNCATE", layout) {
+        if !self.maintain_above(MANY_PAGES, "TRUNCATE", layout) {
             let table = self.open(layout);
             let mut writer = Writer::new(&table, self.snapshot);
             table.scan(self.snapshot, |tuple| writer.delete(tuple.address()));
@@ -230,7 +232,7 @@ impl Host for ServerHost<'_> {
         self.is_filling.set(true);
         fill();
         self.is_filling.set(false);
-        session::with_settings(SAMPLE_SETTINGS, || self.maintain_if_large("ANALYZE", layout));
+        session::with_settings(SAMPLE_SETTINGS, || self.maintain_above(FEW_PAGES, "ANALYZE", layout));
     }
 
     fn taken(&self) -> Counts {

@@ -44,7 +44,9 @@ impl<'a> Slice<'a> {
         let is_new = self.starts.is_empty() || last != next;
         if is_new {
             std::mem::swap(last, next);
-            self.contents.push(row.into_iter().chain([(self.starts.len() as i64).into()]));
+            // The statement needs only the keys. The other values come from the members.
+            let key = |(position, value)| if self.step.keys.contains(&position) { value } else { Value::Null };
+            self.contents.push(row.into_iter().enumerate().map(key).chain([(self.starts.len() as i64).into()]));
             self.starts.push(self.members.len());
         }
         item.write(&mut self.members);

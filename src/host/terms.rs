@@ -23,8 +23,9 @@ pub type PrintedStep = Step<usize, String>;
 /// Runs the terms of one join.
 pub struct TermRunner<'a> {
     pub binding: Binding,
-    pub snapshot: &'a Snapshot,
+    snapshot: &'a Snapshot,
     pub measured: &'a mut Measured,
+    changes: Vec<Rc<Change>>,
 }
 
 /// The position in the previous rows by which a step wants them sorted.
@@ -32,7 +33,11 @@ fn leading(step: &PrintedStep) -> usize {
     step.key_join.as_ref().map_or(0, |join| join.keys[0].0)
 }
 
-impl TermRunner<'_> {
+impl<'a> TermRunner<'a> {
+    pub fn new(binding: Binding, snapshot: &'a Snapshot, measured: &'a mut Measured) -> Self {
+        Self { binding, snapshot, measured, changes: Vec::new() }
+    }
+
     pub fn start_of(&self, term: &PrintedTerm) -> Rc<Held> {
         self.binding.deltas[term.start].1.clone()
     }
@@ -58,11 +63,11 @@ impl TermRunner<'_> {
         else {
             return self.add_statements(sum, step, previous, lookup);
         };
-        let change = step
-            .change
-            .as_ref()
-            .and_then(|(delta, positions)| Change::new(keys, &self.binding.deltas[*delta].1.rows, positions));
-        self.measured.prefetched += join.run(&previous.rows, change.as_ref(), sum, self.snapshot);
+        let change = step.change.as_ref().and_then(|(delta, positions)| {
+            Some((Change::of(keys, &self.binding.deltas[*delta].1.rows, positions, &mut self.changes)?, &positions[..]))
+        });
+        let change = change.as_ref().map(|(change, positions)| (&**change, *positions));
+        self.measured.prefetched += join.run(&previous.rows, change, sum, self.snapshot);
         if change.is_none() {
             step.queries[1..].iter().for_each(|query| self.binding.add_to(sum, query, previous.whole()));
         }

@@ -264,8 +264,9 @@ fn plan(definition: &Definition, query: survey::Expanded, statistics: &FrozenSta
         Err(Obstacle::NoRule(format!("a part of it that fails by itself ({error})")))
     })?;
     let (prefix, switches) = (state_tables::prefix(definition.id), crate::settings::switches());
-    Plan::new(tree, (root, columns), &prefix, switches, &|table, attribute| statistics.spread(table, attribute))
-        .map_err(Obstacle::NoRule)
+    let spread = |table: &_, attribute: &_| statistics.spread(table, attribute);
+    let selectivity = |scan: &_, predicates: &_| statistics.selectivity(scan, predicates);
+    Plan::new(tree, (root, columns), &prefix, switches, (&spread, &selectivity)).map_err(Obstacle::NoRule)
 }
 
 fn scans(plan: &Plan) -> (Sources, Scans) {

@@ -4,14 +4,20 @@
 //! never changes what is stored.
 
 use crate::catalog::{self, Build, Spreads};
+use crate::dvm::expr::Expr;
 use crate::dvm::logical::passes::statistics::Spread;
-use crate::dvm::logical::tree::Table;
+use crate::dvm::logical::tree::{Scan, Table};
+use crate::dvm::sql::{Scalar, Select, Source};
+use crate::host::statements::Statements;
 use crate::pg::lock::Lock;
-use crate::pg::{Relation, spi};
+use crate::pg::{self, Relation, spi};
 use std::cell::RefCell;
 
 /// A table of fewer rows says little of what it will hold.
 const TELLING_ROWS: u64 = 1000;
+
+/// A table of fewer rows stays in the processor's caches.
+const LARGE_ROWS: u64 = 10_000;
 
 /// What ANALYZE reads by default.
 const SAMPLE_ROWS: f64 = 30_000.0;
@@ -25,8 +31,7 @@ impl FrozenStatistics {
     }
 
     pub fn spread(&self, table: &Table, name: &str) -> Spread {
-        let attributes = Relation::open(table.oid, Lock::AccessShare).attributes();
-        let number = attributes.iter().find(|attribute| attribute.name == name).expect("the query reads it").number;
+        let number = number_of(table, name);
         let unknown = || Spread::unknown(table.indexed.iter().any(|indexed| indexed == name));
         let mut spreads = self.0.borrow_mut();
         *spreads
@@ -36,9 +41,35 @@ impl FrozenStatistics {
             .or_insert_with(|| read(table, number).unwrap_or_else(unknown))
     }
 
+    /// It is kept like the spread of an attribute that no table has, as the rows of its commonest value.
+    pub fn selectivity(&self, scan: &Scan, predicates: &[Expr]) -> f64 {
+        let attributes = scan.fields.iter().map(|(field, name)| (field, Scalar::Attribute(name.clone())));
+        let all = Select::of(Select::of(Source::Table(scan.table.clone())).compute_each(attributes));
+        let estimate = || {
+            // The server's guess for a table with no statistics says nothing.
+            let analysed =
+                scan.fields.first().is_some_and(|(_, name)| read(&scan.table, number_of(&scan.table, name)).is_some());
+            let rows = |query: &Select| match pg::subtransaction(|| Statements::default().estimate(query)) {
+                Err(error) if !error.state.may_be_avoidable() => error.raise(),
+                estimate => estimate.ok().map(|rows| rows as u64),
+            };
+            let figures = analysed.then(|| rows(&all).zip(rows(&all.clone().filter(predicates)))).flatten();
+            let (rows, commonest) = figures.filter(|(rows, _)| *rows >= LARGE_ROWS).unwrap_or((1, 1));
+            Spread { rows, distinct: 1, commonest, is_guess: false }
+        };
+        let number = -1 - (scan.fields.first().map_or(0, |(field, _)| field.id) & 0x7FFF) as i16;
+        let spread = *self.0.borrow_mut().entry(scan.table.oid).or_default().entry(number).or_insert_with(estimate);
+        spread.commonest as f64 / spread.rows as f64
+    }
+
     pub fn into_spreads(self) -> Spreads {
         self.0.into_inner()
     }
+}
+
+fn number_of(table: &Table, name: &str) -> i16 {
+    let attributes = Relation::open(table.oid, Lock::AccessShare).attributes();
+    attributes.iter().find(|attribute| attribute.name == name).expect("the query reads it").number
 }
 
 fn read(table: &Table, attribute: i16) -> Option<Spread> {

@@ -1,6 +1,6 @@
 //! Ways of writing that a case file cannot express, and the change log's upkeep.
 
-use harness::{Cluster, Mode, wait_until};
+use harness::{Cluster, Mode, Stream, wait_until};
 
 use crate::support::*;
 
@@ -172,4 +172,54 @@ fn with_no_scheduler_immediate_commits_trim_the_log() {
     (0..300).for_each(|_| write(&db));
     db.assert_current(TOTALS);
     assert!(db.count(LOG) < 150);
+}
+
+#[test]
+fn a_write_queues_no_trigger_event() {
+    let db = database_with(&[TOTALS]);
+    let plan = db.values("EXPLAIN ANALYZE UPDATE src SET v = v + 1").join("\n");
+    assert!(!plan.contains("Trigger"), "{plan}");
+    db.assert_incremental(TOTALS);
+}
+
+#[test]
+fn a_large_value_that_an_update_keeps_is_logged_once_or_not_at_all() {
+    let db = database();
+    db.run(
+        "ALTER TABLE src ADD body text, ADD hits int;
+         UPDATE src SET body = (SELECT string_agg(repeat(md5(g::text), 50), '') FROM generate_series(1, 3000) g) WHERE id = 1",
+    );
+    let stream = Stream::new("st", "SELECT id, v, body FROM src");
+    db.create(stream);
+    let logged = || db.number(&format!("SELECT coalesce(sum(bytes), 0) FROM {LOG}"));
+    db.run("UPDATE src SET hits = 1 WHERE id = 1");
+    assert_eq!(logged(), 0);
+    db.run("UPDATE src SET v = 0 WHERE id = 1");
+    assert!(logged() < db.number("SELECT pg_column_size(body) FROM src WHERE id = 1") * 3 / 2);
+    db.assert_incremental(stream);
+}
+
+#[test]
+fn only_our_triggers_can_capture_a_row() {
+    const CLAUSE: &str = "(pgtrickle_internal.written_row())['src'::regclass]";
+    let db = database_with(&[TOTALS]);
+    let user = db.login("writer", &["ALL ON src", "CREATE ON SCHEMA public"]);
+    let trigger = format!(
+        "CREATE TRIGGER again AFTER UPDATE ON src FOR EACH ROW WHEN ({CLAUSE}) EXECUTE FUNCTION suppress_redundant_updates_trigger()"
+    );
+    user.refused(&trigger).assert_code("42501");
+    user.refused(&format!("CREATE TABLE mine (ok boolean CHECK ({CLAUSE}))")).assert_code("42501");
+    db.refused(&format!("SELECT {CLAUSE} FROM src a, src b")).assert_code("42501");
+    assert_working(&db, &[TOTALS]);
+}
+
+#[test]
+fn a_refresh_from_another_triggers_condition_is_refused() {
+    let db = database_with(&[TOTALS]);
+    db.run(&format!(
+        "CREATE FUNCTION peek() RETURNS boolean LANGUAGE sql AS $${}; SELECT false$$;
+         CREATE TRIGGER early AFTER UPDATE ON src FOR EACH ROW WHEN (peek()) EXECUTE FUNCTION suppress_redundant_updates_trigger()",
+        TOTALS.refresh_sql()
+    ));
+    db.refused("UPDATE src SET v = 0 WHERE id = 1").assert_code("55006");
 }

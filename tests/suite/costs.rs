@@ -61,6 +61,22 @@ const CHANGE_LOAN: &str = "UPDATE loan SET fee = fee + 9000, genre = 'genre 1', 
 const CHANGE_MEMBER: &str = "UPDATE member SET name = name || '.', age = age + 1 WHERE id = 3000";
 
 #[test]
+fn a_join_with_a_few_rows_of_a_table_does_not_read_that() {
+    let db = library();
+    let stream =
+        Stream::new("st", "SELECT l.id, l.fee, m.name FROM loan l JOIN member m ON m.id = l.member WHERE m.age < 300");
+    db.create(stream);
+    db.run("UPDATE loan SET fee = fee + 1 WHERE id <= 4000");
+    db.run("BEGIN");
+    let members_read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'member'";
+    let before = db.number(members_read);
+    db.refresh(stream);
+    assert!(db.number(members_read) - before < 10);
+    db.run("COMMIT; UPDATE member SET age = 20000 - age WHERE id % 100 = 7; DELETE FROM loan WHERE id % 9 = 7");
+    db.assert_incremental(stream);
+}
+
+#[test]
 fn a_hot_key_is_not_read_again() {
     let db = library();
     for query in [

@@ -78,6 +78,7 @@ fn what_the_last_release_stored_carries_on() {
     db.refused(&TOTALS.refresh_sql()).assert_mentions(UPDATE);
     db.run(UPDATE);
     assert_eq!(contents(&db, TOTALS), before);
+    assert_eq!(db.count("pg_trigger WHERE tgname = 'pg_trickle_capture' AND tgqual IS NULL"), 0);
     db.assert_current(IMMEDIATE);
     assert_eq!(catalog(&db), catalog(&Database::on(&cluster.server)));
 

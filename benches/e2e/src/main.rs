@@ -5,6 +5,7 @@
 
 mod auto;
 mod cold;
+mod everyday;
 mod measure;
 mod memory;
 mod pgbench;
@@ -79,6 +80,8 @@ struct Choice {
 enum Benchmark {
     /// Each workload against REFRESH MATERIALIZED VIEW
     Workloads(Choice),
+    /// Ordinary reports over a shop: refresh, fill and disk against a materialized view's
+    Everyday(Choice),
     /// The 22 queries of TPC-H against REFRESH MATERIALIZED VIEW
     Tpch,
     /// A backend's peak memory in a bulk insert and in its refresh
@@ -111,6 +114,7 @@ impl Benchmark {
         let any = Choice::default;
         vec![
             Self::Workloads(any()),
+            Self::Everyday(any()),
             Self::Tpch,
             Self::Memory,
             Self::Growth(any()),
@@ -128,6 +132,7 @@ impl Benchmark {
     fn run(&self, options: &Options, report: &Report) {
         match self {
             Self::Workloads(choice) => workloads::against_full(options, &choice.names, report),
+            Self::Everyday(choice) => everyday::run(options, &choice.names, report),
             Self::Tpch => tpch::run(options, report),
             Self::Memory => memory::run(options, report),
             Self::Growth(choice) => workloads::growth(options, &choice.names, report),

@@ -1,7 +1,7 @@
 //! A backend's peak private memory while it captures a bulk insert, and while it applies it.
 //!
-//! The server queues an event for each row that fires an AFTER trigger. An insert that fires an
-//! empty trigger shows how much of the peak that is.
+//! The server queues an event for each row that fires an AFTER trigger, which capture avoids. An insert
+//! that fires an empty trigger shows what that saves.
 
 use std::time::Duration;
 

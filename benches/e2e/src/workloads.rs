@@ -8,7 +8,7 @@ use crate::{Options, Report};
 
 pub fn against_full(options: &Options, names: &[String], report: &Report) {
     let columns =
-        ["write_plain", "write", "refresh", "versus", "full", "full/refresh", "full/upkeep", "versus/refresh"];
+        ["write_plain", "write/plain", "refresh", "versus", "full", "full/refresh", "full/upkeep", "versus/refresh"];
     report.table(&format!("Workloads at {} rows, {}", options.rows, options.mode), &columns);
     for workload in load("workloads", names) {
         report.row(&workload.name, || {
@@ -22,7 +22,7 @@ pub fn against_full(options: &Options, names: &[String], report: &Report) {
             let upkeep = refresh + (write - write_plain).max(0.001);
             let refresh = if options.mode == Mode::Immediate { f64::NAN } else { refresh };
             let versus = twins.get(2).map_or(f64::NAN, |twin| twin.refresh.median());
-            [write_plain, write, refresh, versus, full, full / refresh, full / upkeep, versus / refresh]
+            [write_plain, write / write_plain, refresh, versus, full, full / refresh, full / upkeep, versus / refresh]
         });
     }
 }

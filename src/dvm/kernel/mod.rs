@@ -50,6 +50,8 @@ pub enum Kernel {
     Time(TimeFunction, Box<Kernel>),
     /// True if the operands compare as `Ordering`, or with `true`, if they do not.
     Compare(Ordering, bool, Box<[Kernel; 2]>),
+    /// A string without its trailing spaces.
+    Trimmed(Box<Kernel>),
     /// Bytewise equality with a constant.
     Spelled(Box<Kernel>, Vec<u8>),
     And(Vec<Kernel>),
@@ -105,6 +107,12 @@ impl Kernel {
         match self {
             Self::Column(column) => page.vector(column).cloned(),
             Self::Bytes(bytes) => Some(Vector::Binary(std::iter::repeat_n(bytes.as_ref(), page.batch.len()).collect())),
+            Self::Trimmed(inner) => match inner.vector(page)? {
+                Vector::Binary(strings) => {
+                    Some(Vector::Binary(strings.iter().map(|string| string.map(trimmed)).collect()))
+                }
+                _ => None,
+            },
             Self::Choose(parts) => choose(&parts[0].mask(page)?, parts[1].vector(page)?, parts[2].vector(page)?),
             _ => self.words(page).map(vector),
         }
@@ -159,13 +167,17 @@ impl Kernel {
             Self::Arithmetic(operation, number, operands) => {
                 fitted(arithmetic(*operation, operands[0].words(page)?, operands[1].words(page)?)?, *number)
             }
-            Self::Bytes(_) | Self::Choose(_) => words(&self.vector(page)?),
+            Self::Bytes(_) | Self::Trimmed(_) | Self::Choose(_) => words(&self.vector(page)?),
             _ => {
                 let (bits, nulls) = self.mask(page)?.into_parts();
                 Some((Int64Array::new(bits.iter().map(i64::from).collect(), nulls), None))
             }
         }
     }
+}
+
+pub fn trimmed(string: &[u8]) -> &[u8] {
+    &string[..string.iter().rposition(|byte| *byte != b' ').map_or(0, |last| last + 1)]
 }
 
 fn vector(words: Words) -> Vector {

@@ -77,7 +77,9 @@ fn evaluate(kernel: &Kernel, row: &Row) -> Result<Value<'static>, Fails> {
         Kernel::Or(parts) => decided_by(parts, 1)?,
         Kernel::Not(inner) => boolean(evaluate(inner, row)?.word().map(|word| word == 0)),
         Kernel::IsNull(inner) => boolean(Some(evaluate(inner, row)?.is_null())),
-        Kernel::Bytes(_) | Kernel::Convert(..) | Kernel::Time(..) => panic!("it is tested against the server"),
+        Kernel::Bytes(_) | Kernel::Trimmed(_) | Kernel::Convert(..) | Kernel::Time(..) => {
+            panic!("it is tested against the server")
+        }
         Kernel::Choose(parts) => {
             evaluate(&parts[if evaluate(&parts[0], row)? == Value::Word(1) { 1 } else { 2 }], row)?
         }

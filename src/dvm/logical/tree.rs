@@ -121,6 +121,8 @@ pub enum Op {
     Collect(Collect, Column),
     /// Its input's rows, which are stored, so that nothing above it can meet those that were left out below.
     Barrier,
+    /// Its input's rows, which are kept in a state since they are few.
+    Stored,
     /// The rows of a recursive CTE, as its recursive term reads them. The first column is the level.
     Working {
         columns: Vec<Column>,
@@ -167,6 +169,7 @@ impl Node {
             Op::Window(_) => "Window",
             Op::Limit(_) => "Limit",
             Op::Barrier => "SecurityBarrier",
+            Op::Stored => "Materialize",
             Op::Working { .. } => "WorkTable",
             Op::Recursive(_) => "Recursion",
             Op::Collect(..) | Op::Opaque { .. } => "Subquery",
@@ -190,7 +193,7 @@ impl Op {
         let keys = |order: &[SortKey]| order.iter().map(|key| key.column.clone()).collect::<Columns>();
         match self {
             Self::Scan(_) | Self::Lateral { .. } | Self::Opaque { .. } => Columns::new(),
-            Self::Collect(Collect::Exists, _) | Self::Barrier | Self::Working { .. } => Columns::new(),
+            Self::Collect(Collect::Exists, _) | Self::Barrier | Self::Stored | Self::Working { .. } => Columns::new(),
             Self::Recursive(derived) => derived.iter().cloned().collect(),
             Self::Generate { reads, .. } => reads.clone(),
             Self::Filter(on) | Self::Join(on) | Self::Outer(_, on) | Self::Semi(_, on) => of(&mut on.iter()),

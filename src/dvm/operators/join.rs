@@ -37,6 +37,8 @@ pub struct InnerJoin {
     inputs: Vec<Input>,
     /// For each input that is just a table.
     scans: Vec<Option<Scan>>,
+    /// For each input, whether it is the few rows of a table that pass some filter.
+    are_rare: Vec<bool>,
     on: Vec<Expr>,
     columns: Columns,
     indexed: Vec<IndexedEquality>,
@@ -66,6 +68,7 @@ impl InnerJoin {
         Self {
             indexed: pairs.filter_map(indexed_equality).collect(),
             scans: inputs.iter().map(scan).collect(),
+            are_rare: inputs.iter().map(|input| matches!(context.tree[input.id].op, Op::Stored)).collect(),
             inputs,
             on: on.to_vec(),
             columns: context.tree[id].columns.clone(),
@@ -125,13 +128,20 @@ impl InnerJoin {
             waiting: self.on.iter().filter(|predicate| !is_applied(predicate)).collect(),
             steps: Vec::new(),
         };
+        let mut follows_rare_rows = false;
         for &position in order {
             let input = &self.inputs[position];
             let change = old.iter().find(|(old, _)| *old == position).map(|(_, delta)| delta);
-            if change.is_some() && partial.sources.len() > 1 {
+            // The server knows nothing of a delta's values, so what it is given at once it may put in a poor order.
+            let joined = Vec::from_iter(partial.columns.iter().cloned());
+            let has_keys = self.is_cost_based
+                && self.scans[position].as_ref().is_some_and(|scan| partial.keys_into(scan, &joined).is_some());
+            if (change.is_some() || has_keys || follows_rare_rows) && partial.sources.len() > 1 {
                 partial.end_step(None, None);
             }
-            let is_next_to_previous = matches!(partial.sources[..], [Source::Previous(_)]);
+            follows_rare_rows = self.is_cost_based && self.are_rare[position];
+            let is_next_to_previous = matches!(partial.sources[..], [Source::Previous(_)])
+                && !partial.waiting.iter().any(|predicate| predicate.columns.is_subset(&partial.columns));
             partial.columns.extend(input.columns.iter().cloned());
             partial.looked_up.extend((position != start).then_some(&input.columns));
             partial.sources.push(if position == start {
@@ -140,7 +150,7 @@ impl InnerJoin {
                 input.into()
             });
             let scan = self.scans[position].as_ref().filter(|_| is_next_to_previous);
-            let by_keys = scan.and_then(|scan| Some((scan, partial.keys_into(scan)?)));
+            let by_keys = scan.and_then(|scan| Some((scan, partial.keys_into(scan, &partial.previous)?)));
             if change.is_some() || by_keys.is_some() {
                 partial.end_step(change, by_keys);
             }
@@ -191,21 +201,24 @@ struct PartialTerm<'a> {
 }
 
 impl PartialTerm<'_> {
-    /// The keys of a `KeyJoin` of the previous rows with the table, if that is all that can now be tested, and
-    /// an index may serve it.
-    fn keys_into(&self, scan: &Scan) -> Option<Vec<(usize, usize)>> {
+    /// The keys of a `KeyJoin` of rows of these columns with the table, if nothing else is asked of its rows
+    /// then, and an index may serve it.
+    fn keys_into(&self, scan: &Scan, previous: &[Column]) -> Option<Vec<(usize, usize)>> {
         let key = |[from, into]: [&Expr; 2]| {
             let (a, b) = (from.as_column()?, into.as_column()?);
             let is_alike = (a.ty.oid, a.ty.collation) == (b.ty.oid, b.ty.collation) && a.ty.equal_is_identical
                 || [a, b].iter().all(|column| column.ty.family == Family::Integer);
-            let position = self.previous.iter().position(|column| column == a).filter(|_| is_alike)?;
+            let position = previous.iter().position(|column| column == a).filter(|_| is_alike)?;
             Some((position, scan.fields.iter().position(|(field, _)| field == b)?))
         };
         let equality = |predicate: &&Expr| {
             let [a, b] = &predicate.comparison.as_ref().filter(|test| test.relation == Comparing::Equal)?.operands;
             key([a, b]).or_else(|| key([b, a]))
         };
-        let ready = self.waiting.iter().filter(|predicate| predicate.columns.is_subset(&self.columns));
+        let is_at_hand = |column| previous.contains(column) || scan.fields.iter().any(|(field, _)| field == column);
+        let is_of_table = |predicate: &Expr| scan.fields.iter().any(|(field, _)| predicate.columns.contains(field));
+        let ready =
+            self.waiting.iter().filter(|predicate| predicate.columns.iter().all(is_at_hand) && is_of_table(predicate));
         let mut keys: Vec<_> = ready.map(equality).collect::<Option<_>>()?;
         let leads = |(_, field): &(usize, usize)| {
             scan.table.btrees.iter().any(|index| index.first() == Some(&scan.fields[*field].1))

@@ -10,7 +10,7 @@ use crate::dvm::delta::Delta;
 use crate::dvm::expr::{Bucket, Comparing, Comparison, Expr, JoinCondition};
 use crate::dvm::logical::tree::Op;
 use crate::dvm::sql::{self, Binary, Builtin, Input, JoinedBy, Name, Scalar, Select, Source, Unary, WEIGHT};
-use crate::dvm::types::Column;
+use crate::dvm::types::{Column, Columns};
 use std::rc::Rc;
 
 /// Of a key or a left row: its number, the matches that it has gained, and how many rows it stands for.
@@ -39,6 +39,8 @@ pub struct Matching {
     partner: [Column; 2],
     /// The matches of a key can be counted through an index.
     is_indexed: bool,
+    /// For the gain of a key, if that has at most one left row, which a filter may well have dropped.
+    sparse_gain: Option<Column>,
     /// The column that is compared with the bound, if a state's index holds it with fewer digits.
     pub clamped: Option<Column>,
 }
@@ -63,7 +65,13 @@ impl Matching {
             column.ty.is_long_number() && holders.iter().all(|(holder, _)| !matches!(tree[*holder].op, Op::Scan(_)))
         };
         let compared = threshold.and_then(|(comparison, side)| comparison.operands[1 - side].as_column());
+        let left_operands = condition.equalities.iter().map(|(comparison, side)| &comparison.operands[1 - side]);
+        let joined_by: Columns = left_operands.filter_map(Expr::as_column).cloned().collect();
+        let is_left_sparse = matches!(tree[left.id].op, Op::Filter(_))
+            && context.keys.get(&left.id).is_some_and(|key| key.is_subset(&joined_by))
+            && context.trace(left.id, access::paths(on, &left.columns)).iter().all(|probe| context.is_served(probe));
         Self {
+            sparse_gain: is_left_sparse.then(|| tree.scratch_column(operands.len(), &tree.types.bigint)),
             left: left.clone(),
             left_columns: left.columns.iter().cloned().collect(),
             right: right.clone(),
@@ -128,8 +136,16 @@ impl Matching {
             .filter(&self.condition.right)
             .group_rows_by(operands())
             .compute_each(self.keys.iter().zip(operands()));
-        let gains = work.sum([by_key.weighted(Scalar::builtin(Builtin::Sum, [WEIGHT]))], &self.keys)?;
-        let gains = Select::of(&gains).compute(NUMBER, Scalar::row_number()).select(&self.keys).compute(GAIN, WEIGHT);
+        let (mut gains, mut gain) =
+            (work.sum([by_key.weighted(Scalar::builtin(Builtin::Sum, [WEIGHT]))], &self.keys)?, WEIGHT);
+        if let Some(column) = &self.sparse_gain {
+            // Only the keys that an old left row has are worth counting the matches of.
+            let rows = with_keys(&gains).select(&self.keys).compute(column, OTHER_WEIGHT);
+            let undone = left.iter().map(|change| rows.over(change).weighted(WEIGHT.value().unary(Unary::Negative)));
+            let columns = Vec::from_iter(self.keys.iter().chain([column]).cloned());
+            (gains, gain) = (work.sum(undone.chain([rows.clone().weighted(1)]), &columns)?, column.into());
+        }
+        let gains = Select::of(&gains).compute(NUMBER, Scalar::row_number()).select(&self.keys).compute(GAIN, gain);
         let has_key = equalities().map(|((comparison, side), key)| match &comparison.local_time {
             Some(local) if local.side == *side => Scalar::compared(comparison, 1 - side, key),
             _ => Scalar::from(&comparison.operands[*side]).same(key),

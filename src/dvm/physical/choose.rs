@@ -26,8 +26,8 @@ pub fn choose(context: &Context, id: NodeId, tables: usize) -> Box<dyn Operator>
     // No index lookup reaches into a full join.
     let is_opaque = matches!(context.tree[id].op, Op::Outer(Padding::Full, _)) && is_joined(context, id);
     let is_repeated = context.readers_of(id).len() > 1 && tables > MAX_REPEATED_TABLES;
-    let is_barrier = matches!(context.tree[id].op, Op::Barrier);
-    match operator.layout().is_none() && (is_opaque || is_repeated || is_barrier || computes_for_bound(context, id)) {
+    let is_demanded = matches!(context.tree[id].op, Op::Barrier | Op::Stored);
+    match operator.layout().is_none() && (is_opaque || is_repeated || is_demanded || computes_for_bound(context, id)) {
         true => Box::new(Materialized::new(context, id, operator)),
         false => operator,
     }
@@ -41,7 +41,9 @@ fn by_rule(context: &Context, id: NodeId) -> Box<dyn Operator> {
         Op::Working { columns, is_distinct: true } => Box::new(DistinctLevels::new(context, columns)),
         Op::Working { .. } => Box::new(Levels::new(context, id)),
         Op::Recursive(_) => Box::new(Recursion::new(context, id)),
-        Op::Filter(_) | Op::Map(_) | Op::Barrier | Op::Lateral { .. } => Box::new(RowByRow::new(context, id)),
+        Op::Filter(_) | Op::Map(_) | Op::Barrier | Op::Stored | Op::Lateral { .. } => {
+            Box::new(RowByRow::new(context, id))
+        }
         Op::Union(columns) => Box::new(UnionAll::new(context, id, columns)),
         Op::Join(on) => Box::new(InnerJoin::new(context, id, on)),
         Op::Outer(padding, on) => Box::new(OuterJoin::new(context, id, *padding, on)),

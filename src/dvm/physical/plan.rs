@@ -3,7 +3,7 @@
 use super::choose::choose;
 use super::fixpoint::Loop;
 use super::hot_keys;
-use crate::dvm::logical::passes::statistics::Statistics;
+use crate::dvm::logical::passes::statistics::{Selectivity, Statistics};
 use crate::dvm::logical::passes::{self, keys, prune, top_n};
 use crate::dvm::logical::tree::{NodeId, Op, OpTree};
 use crate::dvm::operators::{Cliff, Context, Description, Operator, Switches};
@@ -44,12 +44,12 @@ impl Plan {
         rows: (NodeId, Vec<Column>),
         prefix: &str,
         switches: Switches,
-        statistics: Statistics,
+        (statistics, selectivity): (Statistics, Selectivity),
     ) -> Result<Self, String> {
         let (written, result) = tree.union(vec![rows]);
         let key = keys::derive(&tree, written).remove(&written);
         let key = key.map(|key| (0..result.len()).filter(|n| key.contains(&result[*n])).collect());
-        let root = passes::reshape(&mut tree, written, statistics);
+        let root = passes::reshape(&mut tree, written, statistics, selectivity);
         let keys = keys::derive(&tree, root);
         top_n::cap_ranks(&mut tree, root);
         prune::prune(&mut tree, root, &keys);

@@ -7,8 +7,7 @@ use crate::dvm::evaluate::Evaluate;
 use crate::dvm::inputs::{Inputs, Measured, Measurements};
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::operators::Work;
-use crate::dvm::sql::Select;
-use crate::dvm::state::{Counts, Layout, State};
+use crate::dvm::state::{Counts, Layout, State, UnstoredRows};
 use std::collections::HashMap;
 use std::time::Instant;
 
@@ -37,6 +36,8 @@ pub struct Run<'a> {
     pub recomputed: Option<String>,
     /// The last operator's rows, if its fill has given them.
     filled: Option<Delta>,
+    /// What stands in for a node's state, while a recursion is filled.
+    pub(super) unstored: Option<(NodeId, UnstoredRows<'a>)>,
 }
 
 /// Is given each row of a change of the result, with its weight.
@@ -44,7 +45,15 @@ type Visit<'a> = &'a mut dyn FnMut(&[Value], i64);
 
 impl<'a> Run<'a> {
     pub fn new(plan: &'a Plan, host: &'a dyn Host) -> Self {
-        Self { plan, host, deferred: None, measurements: Measurements::new(), recomputed: None, filled: None }
+        Self {
+            plan,
+            host,
+            deferred: None,
+            measurements: Measurements::new(),
+            recomputed: None,
+            filled: None,
+            unstored: None,
+        }
     }
 
     /// Brings the states up to date, and visits the change of the result.
@@ -99,11 +108,7 @@ impl<'a> Run<'a> {
         for &id in plan.operators.keys() {
             // Until now its rows have been left out, so that all that the terms give is the first level.
             if let Some(cycle) = plan.loops.get(&id) {
-                host.refill(&plan.layouts()[&cycle.working], &|| f64::INFINITY, &mut || {
-                    let first = Select::of(&plan.context.planned[&cycle.terms]).select(&cycle.derived).weighted(1);
-                    let first = self.measure(id, |work| work.sum([first], &cycle.derived));
-                    self.go_round(cycle, first, &mut |_| ());
-                });
+                host.refill(&plan.layouts()[&cycle.working], &|| f64::INFINITY, &mut || self.fill_levels(id, cycle));
             }
             let Some(layout) = plan.layouts().get(&id) else { continue };
             let estimate = || host.inputs().estimate(&plan.context.definition(id).only([]));
@@ -128,16 +133,17 @@ impl<'a> Run<'a> {
     }
 
     /// Gives an operator its turn.
-    fn measure<T>(&mut self, id: NodeId, turn: impl FnOnce(&mut Work) -> T) -> T {
+    pub(super) fn measure<T>(&mut self, id: NodeId, turn: impl FnOnce(&mut Work) -> T) -> T {
         let (host, start, before) = (self.host, Instant::now(), self.host.buffer_usage());
         let (mut turn, mut outcome) = (Some(turn), None);
         let mut run = |state: Option<&dyn State>| {
             let mut work = Work::new(host.inputs(), host.evaluate(), state);
             outcome = turn.take().map(|turn| (turn(&mut work), work.measured, work.absorbed, work.deferred));
         };
-        match self.plan.layouts().get(&id) {
-            Some(layout) => host.with_state(layout, &mut |state| run(Some(state))),
-            None => run(None),
+        match (self.plan.layouts().get(&id), &self.unstored) {
+            (_, Some((holder, rows))) if *holder == id => run(Some(rows)),
+            (Some(layout), _) => host.with_state(layout, &mut |state| run(Some(state))),
+            (None, _) => run(None),
         }
         let (result, measured, absorbed, deferred) = outcome.expect("the host lends the state");
         self.deferred = deferred;

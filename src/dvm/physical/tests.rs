@@ -111,13 +111,8 @@ fn assert_maintained(strategies: &[&str], build: impl Fn(&mut Query) -> Rows) {
         let (plain, wanted) = query.unrolled.clone().unwrap_or((root, columns.clone()));
         let afresh = Select::of(&query.recomputed(plain)).select(&wanted);
         let switches = Switches { vectorized_aggregates, incremental_windows, cost_based_planning };
-        let plan = Plan::new(query.tree, (root, columns), "state", switches, &|_, _| Spread {
-            rows: 1,
-            distinct: 1,
-            commonest: 1,
-            is_guess: false,
-        })
-        .unwrap();
+        let spread = Spread { rows: 1, distinct: 1, commonest: 1, is_guess: false };
+        let plan = Plan::new(query.tree, (root, columns), "state", switches, (&|_, _| spread, &|_, _| 1.0)).unwrap();
         if flags[..3] == [true; 3] {
             let chosen = Vec::from_iter(plan.outline().into_iter().map(|(.., strategy)| strategy));
             assert!(strategies.iter().all(|wanted| chosen.contains(&wanted.to_string())), "{chosen:?}");

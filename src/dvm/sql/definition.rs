@@ -42,7 +42,9 @@ pub fn definition(node: &Node, inputs: &[Input]) -> Select {
             Select::of(Source::Text(sql.clone(), yields.clone()))
         }
         Op::Filter(on) | Op::Join(on) => Select::product(inputs).filter(on),
-        Op::Map(_) | Op::Window(_) | Op::Semi(Match::Mark(_), _) | Op::Barrier | Op::Recursive(_) => first(),
+        Op::Map(_) | Op::Window(_) | Op::Semi(Match::Mark(_), _) | Op::Barrier | Op::Stored | Op::Recursive(_) => {
+            first()
+        }
         Op::Working { .. } => unreachable!("only its state has its rows"),
         Op::Outer(Padding::Left, on) => first().join_by(JoinedBy::Left(scalars(on)), &inputs[1]),
         Op::Outer(Padding::Full, on) => first().join_by(JoinedBy::Full(scalars(on)), &inputs[1]),

@@ -4,9 +4,11 @@
 mod apply;
 mod layout;
 mod table;
+mod unstored;
 
 pub use apply::{Counts, Pairing, apply};
 pub use layout::{Churn, Extra, IndexColumn, Layout, Locator, MAX_HASHED_COLUMNS, OrderedIndex, Placer};
 pub use table::{
     Address, Condition, Cursor, Direction, KeyedRows, State, StateIndex, StoredRow, Test, address_of, tid,
 };
+pub use unstored::UnstoredRows;

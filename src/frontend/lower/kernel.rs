@@ -2,7 +2,7 @@
 
 use super::time_kernel;
 use crate::batch::{Value, numeric};
-use crate::dvm::kernel::{Arithmetic, Conversion, Kernel, Number};
+use crate::dvm::kernel::{self, Arithmetic, Conversion, Kernel, Number};
 use crate::dvm::types::Column;
 use crate::pg::node::{CaseExpr, Const, Kind, Logic, Node, ScalarArrayOpExpr};
 use crate::pg::{self, Oid, lookup, oids};
@@ -184,6 +184,10 @@ fn comparison(operator: &str, types: [Oid; 2], collation: Oid, operands: [Kernel
     }
     let ty = (is_alike && ordering.is_eq()).then(|| pg::type_of(types[0], -1, collation))?;
     match operands {
+        [value, Kernel::Bytes(Some(bytes))] if ty.oid == oids::BPCHAR => {
+            let operands = [Kernel::Trimmed(value.into()), Kernel::Bytes(Some(kernel::trimmed(&bytes).into()))];
+            comparison(operator, [oids::TEXT; 2], collation, operands)
+        }
         _ if !ty.equal_is_identical => None,
         _ if ty.by_value => Some(Kernel::Compare(ordering, negated, operands.into())),
         [value, Kernel::Bytes(Some(bytes))] => {

@@ -175,7 +175,7 @@ fn facts(tree: &OpTree, id: NodeId, known: &HashMap<NodeId, Facts>) -> Facts {
             facts = united((0..node.inputs.len()).map(|position| input(position).renamed(&names(position))).collect());
         }
         Op::Working { columns, is_distinct } => facts.key = is_distinct.then(|| columns[1..].iter().cloned().collect()),
-        Op::Semi(..) | Op::Limit(_) | Op::Barrier | Op::Recursive(_) => {}
+        Op::Semi(..) | Op::Limit(_) | Op::Barrier | Op::Stored | Op::Recursive(_) => {}
         Op::Generate { .. } | Op::Collect(..) | Op::Opaque { .. } => facts = Facts::default(),
     }
     facts

@@ -11,7 +11,9 @@ pub fn prune(tree: &mut OpTree, root: NodeId, keys: &Keys) {
     for &id in order.iter().rev() {
         let mut needed = wanted.remove(&id).unwrap_or_default();
         // Stored rows are found the sooner for being distinct.
-        needed.extend(keys.get(&id).filter(|_| matches!(tree[id].op, Op::Barrier)).into_iter().flatten().cloned());
+        needed.extend(
+            keys.get(&id).filter(|_| matches!(tree[id].op, Op::Barrier | Op::Stored)).into_iter().flatten().cloned(),
+        );
         trim(&mut tree[id].op, &mut needed);
         tree[id].columns.retain(|column| needed.contains(column));
         let node = &tree[id];

@@ -2,7 +2,8 @@
 //! costs less than reading them again.
 
 use super::keys;
-use crate::dvm::logical::tree::{NodeId, Op, OpTree, Table};
+use crate::dvm::expr::Expr;
+use crate::dvm::logical::tree::{NodeId, Op, OpTree, Scan, Table};
 use crate::dvm::types::{Column, Columns};
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +38,9 @@ impl Spread {
 
 /// Gives the spread of a table's attribute.
 pub type Statistics<'a> = &'a dyn Fn(&Table, &str) -> Spread;
+
+/// Gives the share of a table's rows that pass some predicates, or 1 if the table is small.
+pub type Selectivity<'a> = &'a dyn Fn(&Scan, &[Expr]) -> f64;
 
 /// What is known of the rows of one node.
 pub struct Estimates<'a> {

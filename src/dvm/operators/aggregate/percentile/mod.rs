@@ -44,15 +44,18 @@ impl Percentiles {
         Self { input, keys, value, wanted, layout: Rc::new(layout), output: context.columns(id) }
     }
 
-    /// Adds weighted rows to their groups, and returns how many of those there are.
-    fn add(&self, rows: Source, weight: Scalar, mut output: Option<&mut Sorter>, work: &Work) -> u64 {
+    /// Adds about `count` weighted rows to their groups, and returns how many of those there are.
+    fn add(&self, (rows, count): (Source, f64), weight: Scalar, mut output: Option<&mut Sorter>, work: &Work) -> u64 {
+        // Values are sorted here, as many as fit. Only if there are far more must they also come in order.
+        let budget = work.evaluate.workspace().budget / 4;
+        let are_many = count * size_of::<Value>() as f64 > 2.0 * budget as f64 || !self.value.ty.by_value;
         let width = self.keys.len();
         let sorted = Select::of(rows)
             .filter([Scalar::from(&self.value).unary(Unary::IsPresent)])
             .select(&self.keys)
             .compute(Name::Helper("value"), &self.value)
             .weighted(weight)
-            .order_by(self.keys.iter().map(Name::from).chain([Name::Helper("value")]));
+            .order_by(self.keys.iter().map(Name::from).chain(are_many.then_some(Name::Helper("value"))));
         let compare = work.evaluate.comparator(&self.value.ty);
         let mut group = OpenGroup {
             operator: self,
@@ -63,7 +66,7 @@ impl Percentiles {
             changes: Vec::new(),
             bytes: 0,
         };
-        let (budget, mut groups) = (work.evaluate.workspace().budget / 4, 0);
+        let mut groups = 0;
         work.inputs.query(&sorted, &mut |row| {
             if group.root.is_none() || !group.pages.has_key(row) {
                 group.close(output.as_deref_mut());
@@ -241,7 +244,7 @@ impl Operator for Percentiles {
     fn step(&self, changes: &[Option<Delta>], work: &mut Work) -> Option<Delta> {
         let change = work.narrowed(changes[0].as_ref()?, &self.keys.iter().chain([&self.value]).cloned().collect())?;
         let mut output = work.sorter();
-        self.add((&change).into(), WEIGHT.value(), Some(&mut output), work);
+        self.add(((&change).into(), change.rows.count as f64), WEIGHT.value(), Some(&mut output), work);
         work.finish(output, &self.output)
     }
 
@@ -254,6 +257,6 @@ impl Operator for Percentiles {
     }
 
     fn fill(&self, work: &mut Work) -> Filled {
-        self.add((&self.input).into(), 1.into(), None, work).into()
+        self.add(((&self.input).into(), work.inputs.estimate(&Select::of(&self.input))), 1.into(), None, work).into()
     }
 }
