@@ -68,6 +68,15 @@ impl Type {
         }
     }
 
+    /// Whether a value of this type and one of the other are equal exactly when they are identical. A length
+    /// or a scale pads values, unless the type is a `varchar`.
+    pub fn is_equal_only_if_identical_to(&self, other: &Self) -> bool {
+        const VARCHAR: u32 = 1043;
+        let is_same = (self.oid, self.collation) == (other.oid, other.collation)
+            && (self.modifier == other.modifier || self.oid == VARCHAR);
+        is_same && self.equal_is_identical || [self, other].iter().all(|ty| ty.family == Family::Integer)
+    }
+
     /// Whether a B-tree can hold every value.
     pub fn fits_btree(&self) -> bool {
         self.sortable && self.short

@@ -4,6 +4,7 @@ use super::order::is_in_diamond;
 use super::request::{Cause, Request};
 use super::result::Change;
 use crate::batch::Value;
+use crate::batch::sorted::Sorter;
 use crate::capture;
 use crate::catalog::history::Entry;
 use crate::catalog::{Action, Definition, Failures, Frontier, Mode, Position};
@@ -12,6 +13,7 @@ use crate::dvm::physical::{Host, Plan, Run};
 use crate::dvm::state::Counts;
 use crate::error::{Error, Result};
 use crate::host::pending::{self, Pending};
+use crate::host::routines::workspace;
 use crate::host::{DELTA_SETTINGS, ServerHost, direct};
 use crate::lifecycle::blame::warn_of_bug;
 use crate::lifecycle::compile::Compiled;
@@ -110,11 +112,16 @@ impl Refresh<'_> {
 
     fn plain(&self, reason: String) -> Outcome {
         let (definition, progress) = (&self.compiled.definition, Progress::new(self.compiled.definition.result, 1));
+        let is_new = Relation::open(definition.result, Lock::RowExclusive).is_new();
+        // A volatile function fails in a parallel query during which a row has been written, so those wait.
         let query = |visit: &mut dyn FnMut(&[Value])| {
+            let (mut waiting, mut count) = (Sorter::new(workspace()), 0);
             pg::view::run(definition.view, &mut |row| {
                 progress.count_row();
-                visit(row);
+                count += 1;
+                if is_new { waiting.push_at((count, 0), row, 1) } else { visit(row) }
             });
+            waiting.finish().each(|row, _| visit(row));
         };
         Outcome {
             measurements: Some(Measurements::new()),

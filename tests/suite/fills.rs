@@ -82,3 +82,15 @@ fn keys_of_other_widths_and_of_several_columns_are_joined() {
         db.assert_all_incremental(&streams);
     }
 }
+
+#[test]
+fn a_volatile_function_can_run_in_a_parallel_first_fill() {
+    let db = database();
+    db.run(&format!(
+        "{MANY}; {PARALLEL}; SET parallel_leader_participation = on;
+         CREATE FUNCTION counted(v int) RETURNS bigint PARALLEL SAFE LANGUAGE plpgsql AS 'BEGIN RETURN v + count(*) FROM public.dim; END'"
+    ));
+    let stream = Stream::new("st", "SELECT id, counted(v) FROM src");
+    db.create_in(Mode::Auto, stream);
+    db.assert_current(stream);
+}

@@ -16,7 +16,7 @@ use crate::dvm::expr::{Access, Comparing, Expr};
 use crate::dvm::inputs::{KeyJoin, Lookup, Origin, Step, Term};
 use crate::dvm::logical::tree::{NodeId, Op, Padding, Scan};
 use crate::dvm::sql::{self, Binary, Input, Name, Scalar, Select, Source, Unary, WEIGHT};
-use crate::dvm::types::{Column, Columns, Family};
+use crate::dvm::types::{Column, Columns};
 
 /// Past this many inputs, the server is not asked to try every order.
 const MAX_FREELY_ORDERED: usize = 4;
@@ -206,8 +206,8 @@ impl PartialTerm<'_> {
     fn keys_into(&self, scan: &Scan, previous: &[Column]) -> Option<Vec<(usize, usize)>> {
         let key = |[from, into]: [&Expr; 2]| {
             let (a, b) = (from.as_column()?, into.as_column()?);
-            let is_alike = (a.ty.oid, a.ty.collation) == (b.ty.oid, b.ty.collation) && a.ty.equal_is_identical
-                || [a, b].iter().all(|column| column.ty.family == Family::Integer);
+            // An operand can be its column under another type or collation.
+            let is_alike = a.ty.is_equal_only_if_identical_to(&b.ty) && from.ty.is_equal_only_if_identical_to(&into.ty);
             let position = previous.iter().position(|column| column == a).filter(|_| is_alike)?;
             Some((position, scan.fields.iter().position(|(field, _)| field == b)?))
         };

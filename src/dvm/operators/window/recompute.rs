@@ -17,14 +17,10 @@ fn new_values(window: &Window) -> impl Iterator<Item = Name> {
     (0..window.calls.len()).map(|call| Name::Numbered("n", call))
 }
 
-fn in_order(window: &Window, rows: Select) -> Select {
-    let partition = window.partition.iter().filter(|column| column.ty.sortable);
-    rows.order_by(partition.map(Name::from)).order_by(&window.order).order_by([Name::from(Extra::Tie)])
-}
-
 /// Adds the `new_values` to rows that have a tie.
 fn with_values(window: &Rc<Window>, rows: Select) -> Select {
-    let (sorted, tie) = (in_order(window, rows), Name::from(Extra::Tie));
+    let (partition, tie) = (window.partition.iter().filter(|column| column.ty.sortable), Name::from(Extra::Tie));
+    let sorted = rows.order_by(partition.map(Name::from)).order_by(&window.order).order_by([tie]);
     let uncapped = |call| Name::Numbered("u", call);
     let value = |call| (uncapped(call), Scalar::WindowCall { window: window.clone(), call, tie: Some(tie) });
     let computed = sorted.wrapped().compute_each((0..window.calls.len()).map(value));
@@ -39,7 +35,8 @@ fn with_values(window: &Rc<Window>, rows: Select) -> Select {
     computed.wrapped().compute_each(new_values(window).zip((0..).map(capped)))
 }
 
-/// The state's columns, hash and tie for the rows of whole partitions, in order if the window has a cap.
+/// The state's columns, hash and tie for the rows of whole partitions. They come in the order in which their
+/// values were computed, which a further sort could change among equal ties.
 /// A tie is the hash of `identity`, to which the caller adds a number that ascends with the rows. With no
 /// identity it is complete, and follows the order in which the rows are made.
 pub fn all_rows(window: &Rc<Window>, partitions: Source, columns: &Columns, identity: &[Column]) -> Select {
@@ -47,12 +44,11 @@ pub fn all_rows(window: &Rc<Window>, partitions: Source, columns: &Columns, iden
         [] => Scalar::row_number().binary(Binary::Remainder, FIRST_COPIES),
         _ => Scalar::builtin(Builtin::KeyHash, identity).binary(Binary::BitAnd, TIE_HASH),
     };
-    let rows = Select::of(with_values(window, Select::of(partitions).select(columns).compute(Extra::Tie, tie)))
+    Select::of(with_values(window, Select::of(partitions).select(columns).compute(Extra::Tie, tie)))
         .select(columns)
         .select(new_values(window))
         .compute(Extra::Hash, Scalar::builtin(Builtin::KeyHash, &window.partition))
-        .select([Extra::Tie]);
-    if window.cap.is_some() { in_order(window, rows) } else { rows }
+        .select([Extra::Tie])
 }
 
 /// Each stored row whose values are wrong, with its address before it and the right values after, in
