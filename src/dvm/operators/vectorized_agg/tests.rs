@@ -5,6 +5,7 @@ use crate::dvm::accumulators::Function;
 use crate::dvm::kernel::{Arithmetic, Kernel, Number};
 use crate::dvm::logical::aggregate::Aggregate;
 use crate::dvm::testing::{MockEvaluate, RowFunction, aggregate, call, columns, compare, ty};
+use crate::dvm::types::Family;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
