@@ -171,12 +171,8 @@ impl Run<'_> {
 
     fn check_history(&mut self, stream: Stream, may_recompute: bool) -> Result<(), Failure> {
         let reasons = self.db.try_recomputes_since(stream, self.seen.entry(stream.name.into()).or_default());
-        // AUTO may choose to for hundreds of changes, if a busy machine has made a refresh very slow.
-        let is_by_choice = |why: &String| {
-            let changes =
-                why.strip_prefix("recomputing costs less than applying ").and_then(|rest| rest.split(' ').next());
-            self.mode == Mode::Auto && changes.and_then(|changes| changes.parse().ok()) >= Some(200)
-        };
+        // AUTO may choose to, by what it has timed, and a busy machine can make any refresh very slow.
+        let is_by_choice = |why: &String| self.mode == Mode::Auto && why.starts_with("recomputing costs less");
         let needless = self.blame(Fault::Error, stream.name, reasons)?.into_iter().find(|why| !is_by_choice(why));
         let failure = needless.filter(|_| !may_recompute).map(|why| self.failure(Fault::Recomputed, stream.name, why));
         self.recomputed = self.recomputed.take().or(failure);

@@ -267,7 +267,8 @@ fn a_recursion_with_and_without_cycles() {
             };
             let (start, [id, ..]) = query.scan(0);
             let mut levels = vec![(start, vec![id.clone()])];
-            for level in 0..4 {
+            // An edge leads to one of three nodes, so no path needs more steps.
+            for level in 0..3 {
                 levels.push(step(query, levels[level].clone()));
             }
             let (all, nodes) = query.tree.union(levels);

@@ -156,12 +156,14 @@ fn a_page_of_worse_values_is_still_counted() {
         let definition = Aggregate { spelled_by: None, keys: Vec::new(), calls: vec![call(function, columns.first())] };
         let accumulators = definition.accumulators(&server);
         let mut operator = VectorizedAggregateOperator::new(&columns, &[], &[], &accumulators, &server);
-        let (accumulator, mut expected) = (&accumulators.parts[0].0, accumulators.empty().parts);
+        let (accumulator, mut expected) = (&accumulators.parts[0].0, accumulators.empty());
         for words in [0..100, 100..200, -1..99] {
             let rows = Vec::from_iter(words.map(|word| (vec![Value::Word(sign * word)], 1)));
             operator.push(batch_of(&[Kind::Narrow], &rows));
-            rows.iter().for_each(|(row, weight)| accumulator.add(&mut expected[0], &row[0], *weight));
+            rows.iter().for_each(|(row, weight)| accumulator.add(&mut expected.parts[0], &row[0], *weight));
         }
-        assert_eq!(operator.drain()[0].1.parts, expected);
+        let (_, mut found) = operator.drain().remove(0);
+        [&mut found, &mut expected].into_iter().for_each(Group::settle);
+        assert_eq!(found.parts, expected.parts);
     }
 }
