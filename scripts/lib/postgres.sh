@@ -66,15 +66,18 @@ find_postgres() {
 }
 
 # Usage: extension_cargo SUBCOMMAND [ARGUMENT...]. Runs cargo on the extension, for the server
-# that find_postgres chose. Each version has its own target directory, so none evicts another.
+# that find_postgres chose. Each version builds in its own target directory, so that none replaces
+# another's library. Clippy makes none, and so shares the checked dependencies.
 extension_cargo() {
+    local target=$CARGO_TARGET_DIR/pg$major
+    if [[ $1 == clippy ]]; then target=$CARGO_TARGET_DIR; fi
     need_rust
     [[ ${LIBCLANG_PATH:-} ]] || need_packages libclang-dev
     [[ -f $("$pg_config" --includedir-server)/postgres.h ]] ||
         need_packages "postgresql-server-dev-$major"
     PGRX_PG_CONFIG_PATH=$pg_config \
         C_INCLUDE_PATH=$root/scripts/include:$("$pg_config" --includedir) \
-        CARGO_TARGET_DIR=$CARGO_TARGET_DIR/pg$major \
+        CARGO_TARGET_DIR=$target \
         cargo "$1" --manifest-path "${extension_manifest:-$root/Cargo.toml}" --locked \
         --features "pg$major" "${@:2}"
 }

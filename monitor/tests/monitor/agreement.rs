@@ -12,6 +12,9 @@ const SAMPLING_ERROR: f64 = 0.25;
 /// The least length of the windows, in scrapes.
 const SCRAPES: usize = 10;
 
+/// No quantile of so many refreshes falls just between two, where it could jump over empty buckets.
+const BURST: usize = 31;
+
 /// The queries that the page sends, with each stream table selected in turn.
 fn queries_of_the_page(monitor: &Monitor) -> BTreeSet<String> {
     let browser = Browser::open(monitor);
@@ -40,7 +43,8 @@ fn after_scrapes(monitor: &Monitor, prometheus: &Prometheus, count: usize) -> i6
 fn both_stores_agree_on_the_queries_of_the_page() {
     let mut database = Database::create("agreement");
     database.create_shop();
-    database.sell();
+    // A rate is extrapolated less far from a counter near zero, which would set the buckets apart.
+    (0..BURST).for_each(|_| database.sell());
     database.execute("CREATE TABLE quiet (id int PRIMARY KEY)");
     database.create_stream_table("scheduled", "SELECT id FROM quiet", "1h");
     let monitor = Monitor::start(&[&database.conninfo()]);
@@ -51,9 +55,7 @@ fn both_stores_agree_on_the_queries_of_the_page() {
     // A burst of work with quiet on both sides, so that it does not matter who scraped when.
     let before = after_scrapes(&monitor, &prometheus, 1);
     after_scrapes(&monitor, &prometheus, SCRAPES / 2);
-    for _ in 0..20 {
-        database.sell();
-    }
+    (0..BURST).for_each(|_| database.sell());
     let end = after_scrapes(&monitor, &prometheus, SCRAPES / 2);
     let window = format!("[{}s]", end - before);
     let (start, end) = ((end - 2).to_string(), end.to_string());
