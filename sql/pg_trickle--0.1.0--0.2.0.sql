@@ -23,6 +23,9 @@ ALTER TABLE pgtrickle_internal.readers RENAME witness TO trigger_version;
 ALTER TABLE pgtrickle_internal.dependencies
     ADD version bigint NOT NULL DEFAULT 0; -- a hash of what matters of the object's definition
 
+ALTER TABLE pgtrickle_internal.changes
+    ADD applied bytea;  -- the ids of the IMMEDIATE stream tables to which the writer has itself applied the batch
+
 -- The WHEN clause of a capture trigger subscripts a value of this type, which captures the row. Dumps name it.
 CREATE TYPE pgtrickle_internal.written_row;
 CREATE FUNCTION pgtrickle_internal.written_row_in(cstring) RETURNS pgtrickle_internal.written_row

@@ -26,6 +26,8 @@ impl SqlState {
     pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
     pub const DUPLICATE_TABLE: Self = Self(*b"42P07");
     pub const INVALID_DEFINITION: Self = Self(*b"42P17");
+    pub const OUT_OF_MEMORY: Self = Self(*b"53200");
+    pub const LIMIT_EXCEEDED: Self = Self(*b"54000");
     pub const TOO_COMPLEX: Self = Self(*b"54001");
     pub const WRONG_STATE: Self = Self(*b"55000");
     pub const OBJECT_IN_USE: Self = Self(*b"55006");

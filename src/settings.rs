@@ -9,6 +9,7 @@ pub static DEFAULT_SCHEDULE: ScheduleText = ScheduleText::new(c"1s");
 pub static MAX_WORKERS: NumberSetting = NumberSetting::new(4);
 pub static MAX_LOG_MEGABYTES: NumberSetting = NumberSetting::new(10 * 1024);
 pub static HISTORY_RETENTION_SECONDS: NumberSetting = NumberSetting::new(24 * 60 * 60);
+pub static FRESH_READS: Switch = Switch::new(false);
 pub static PARALLEL_DELTA_FAN_OUT: Switch = Switch::new(false);
 pub static PARALLEL_FAN_OUT_MAX: NumberSetting = NumberSetting::new(4);
 static VECTORIZED_AGGREGATES: Switch = Switch::new(true);
@@ -17,7 +18,8 @@ static COST_BASED_PLANNING: Switch = Switch::new(true);
 
 static PRELOADED: Local<bool> = Local::new(false);
 
-pub fn define() {
+/// `on_fresh_reads` is called whenever those are turned on.
+pub fn define(on_fresh_reads: fn()) {
     use SetBy::{Reload, User};
     PRELOADED.set(hooks::is_preloading());
     ENABLED.define(c"pg_trickle.enabled", Reload, c"Refreshes stream tables on their schedules.");
@@ -61,6 +63,12 @@ pub fn define() {
         User,
         (0, 64, SettingUnit::None),
         c"The most parallel workers for one refresh.",
+    );
+    FRESH_READS.define_watched(
+        c"pg_trickle.fresh_reads",
+        User,
+        c"Reads stream tables with their pending changes.",
+        on_fresh_reads,
     );
     setting::reserve(c"pg_trickle");
 }

@@ -50,8 +50,11 @@ impl Exposition {
 
 pub fn metrics(_: &Call) -> Output {
     let (observed, snapshot, mut out) = (Observed::now(), Snapshot::latest(), Exposition::default());
-    let statistics =
-        |table: &StreamTable| Frontier::find(table.definition.id, &snapshot).unwrap_or_default().statistics;
+    let statistics = |table: &StreamTable| {
+        let mut statistics = Frontier::find(table.definition.id, &snapshot).unwrap_or_default().statistics;
+        scheduler::totals(table.definition.id).iter().for_each(|totals| totals.add_to(&mut statistics));
+        statistics
+    };
     let measured: Vec<_> = observed.tables.iter().map(|table| (label(table), statistics(table))).collect();
     state(&mut out, &observed.tables);
     refreshes(&mut out, &measured);

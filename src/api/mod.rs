@@ -71,12 +71,13 @@ parallel_worker!(pgt_fan_out_worker => crate::host::fan_out::work);
 crate::on_load!(load);
 
 fn load() {
-    settings::define();
+    settings::define(refresh::fresh::on_turning_on);
     hooks::install(on_event);
     pg::utility::install(Handlers {
         before_drop: dropping::before_drop,
         after_new_trigger: restore::adopt,
         before_retype: ddl::before_retype,
+        reads_fresh: || settings::FRESH_READS.get(),
     });
     pg::explain::install();
     capture::install();
@@ -85,9 +86,7 @@ fn load() {
 }
 
 fn on_event(event: Event) {
-    if matches!(event, Event::Aborted | Event::SubtransactionAborted { .. }) {
-        catalog::doubt_version();
-    }
+    catalog::on_event(event);
     refresh::immediate::on_event(event);
     capture::on_event(event);
 }

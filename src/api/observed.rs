@@ -21,6 +21,8 @@ impl Backlogs {
         }
         pg::check_stack_depth();
         let mut backlog = pending::backlog(definition);
+        let committed = scheduler::totals(definition.id).map(|totals| totals.latest);
+        backlog.data_timestamp = backlog.data_timestamp.map(|refreshed| refreshed.max(committed.unwrap_or(refreshed)));
         // Noted first, so that a cycle ends here.
         self.0.insert(definition.id, backlog.clone());
         let sources: BTreeSet<_> =

@@ -45,7 +45,7 @@ impl ColumnBuilder {
                 _ => return self.spell_out(row, value),
             },
             (Values::Binary { offsets, bytes }, Value::Bytes(new)) => {
-                bytes.extend_from_slice(new);
+                super::memory::append(bytes, new);
                 offsets.push(bytes.len() as i32);
                 return 4 + new.len();
             }

@@ -2,6 +2,7 @@
 
 mod builder;
 pub mod codec;
+pub mod memory;
 pub mod numeric;
 pub mod sorted;
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Single values and rows, compared by binary image: `1.0` is not `1.00`.
 
+use super::memory;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
@@ -82,7 +83,8 @@ impl Value<'_> {
         match self {
             Self::Null => Value::Null,
             Self::Word(word) => Value::Word(word),
-            Self::Bytes(bytes) => Value::Bytes(Cow::Owned(bytes.into_owned())),
+            Self::Bytes(Cow::Borrowed(bytes)) => memory::copy(bytes).into(),
+            Self::Bytes(Cow::Owned(bytes)) => bytes.into(),
         }
     }
 
@@ -136,6 +138,7 @@ pub struct Image<'a>(pub &'a [u8]);
 impl Image<'_> {
     #[inline]
     pub fn append(out: &mut Vec<u8>, value: &Value) {
+        memory::reserve(out, 9 + value.bytes().map_or(0, <[u8]>::len));
         match value {
             Value::Null => out.push(0),
             Value::Word(word) => {

@@ -7,7 +7,7 @@
 use super::columns::Captured;
 use crate::batch::{BatchBuilder, Value};
 use crate::pg::Oid;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 /// The changes of one relation that have yet to be logged.
@@ -15,6 +15,8 @@ use std::rc::Rc;
 pub struct Buffer {
     pub captured: Rc<Captured>,
     pub builder: BatchBuilder,
+    /// The stream tables that have had these rows already.
+    pub applied: Vec<i64>,
     /// Each subtransaction with the first row of a run that it captured.
     runs: Vec<(u32, usize)>,
 }
@@ -24,6 +26,7 @@ impl Buffer {
         Self {
             captured: captured.clone(),
             builder: BatchBuilder::new(captured.kinds.iter().copied()),
+            applied: Vec::new(),
             runs: Vec::new(),
         }
     }
@@ -53,7 +56,7 @@ impl Buffers {
     #[inline]
     pub fn push(&mut self, captured: &Rc<Captured>, [old, new]: [Option<&[Value]>; 2], subtransaction: u32) -> bool {
         let buffer = self.open.entry(captured.relation).or_insert_with(|| Buffer::new(captured));
-        if !Rc::ptr_eq(&buffer.captured, captured) {
+        if !Rc::ptr_eq(&buffer.captured, captured) || !buffer.applied.is_empty() {
             self.closed.push(std::mem::replace(buffer, Buffer::new(captured)));
         }
         if buffer.runs.last().is_none_or(|(last, _)| *last != subtransaction) {
@@ -65,6 +68,17 @@ impl Buffers {
             self.closed.extend(self.open.remove(&captured.relation));
         }
         !self.closed.is_empty()
+    }
+
+    /// Those of one relation.
+    pub fn of(&self, relation: Oid) -> impl Iterator<Item = &Buffer> {
+        self.closed.iter().filter(move |buffer| buffer.captured.relation == relation).chain(self.open.get(&relation))
+    }
+
+    pub fn note_applied(&mut self, ids: &BTreeSet<i64>) {
+        for buffer in self.open.values_mut().chain(&mut self.closed) {
+            buffer.applied.extend(buffer.captured.immediate.keys().filter(|id| ids.contains(id)));
+        }
     }
 
     pub fn close_all(&mut self) {

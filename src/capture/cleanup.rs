@@ -6,7 +6,7 @@
 use super::log::{CHANGES, Log, Logged};
 use crate::catalog::{Definition, Frontier, Reader, oid_value};
 use crate::pg::lock::{self, Lock};
-use crate::pg::{Oid, Snapshot, Writer, transaction};
+use crate::pg::{Horizon, Oid, Snapshot, Writer, transaction};
 use crate::settings;
 use std::collections::BTreeSet;
 
@@ -39,7 +39,7 @@ fn trim_for(relation: Oid, readers: impl Fn(&Snapshot) -> BTreeSet<i64>) -> bool
         let mut frontier = Frontier::find(id, &snapshot).unwrap_or_default();
         let mut behind = 0;
         if is_large || frontier.recompute.is_some() {
-            log.pending(&[relation], &frontier.position, &snapshot, |_, logged| behind += logged.bytes().max(1));
+            log.pending(&[relation], (id, &frontier.position), &snapshot, |_, logged| behind += logged.bytes().max(1));
         }
         // A reader that is to recompute needs no log, unless it has begun to.
         let may_let_go = behind > if frontier.recompute.is_some() { 0 } else { limit };
@@ -52,18 +52,18 @@ fn trim_for(relation: Oid, readers: impl Fn(&Snapshot) -> BTreeSet<i64>) -> bool
                 .recompute
                 .get_or_insert_with(|| "it fell more than pg_trickle.max_log_size behind a source".into());
             // Having moved, the frontier turns away a refresh under an older snapshot.
-            (frontier.position.xmax, frontier.position.running) = snapshot.horizon();
+            Horizon { xmax: frontier.position.xmax, running: frontier.position.running } = snapshot.horizon();
             frontier.store(id);
         } else {
             is_complete &= !may_let_go;
-            positions.push(frontier.position);
+            positions.push((id, frontier.position));
         }
     }
     let table = CHANGES.open(Lock::RowExclusive);
     let mut writer = Writer::new(&table, &snapshot);
     snapshot.activate(|| {
         CHANGES.visit(&table, &snapshot, &[oid_value(relation)], |tuple| {
-            if !positions.iter().any(|position| Logged(tuple).is_after(position)) {
+            if !positions.iter().any(|(id, position)| Logged(tuple).is_pending((*id, position))) {
                 writer.delete(tuple.address());
             }
         });

@@ -1,5 +1,6 @@
 //! Which columns of a table to capture. Each backend caches this until the table is invalidated.
 
+use super::StreamTables;
 use crate::batch::codec::Field;
 use crate::batch::{Kind, PAGE_ROWS};
 use crate::catalog::{self, Definition, Reader};
@@ -19,7 +20,9 @@ pub struct Captured {
     /// Of each field, among the columns that have not been dropped.
     pub positions: Vec<usize>,
     /// The IMMEDIATE stream tables that read it.
-    pub immediate: Vec<i64>,
+    pub immediate: StreamTables,
+    /// How many read it in all.
+    pub readers: usize,
     /// How many rows a batch is to have.
     pub batch_rows: Cell<usize>,
 }
@@ -67,7 +70,8 @@ impl Captured {
             table.attributes().into_iter().enumerate().filter(|(_, attribute)| wanted.contains(&attribute.number));
         let (positions, attributes): (Vec<_>, Vec<_>) = attributes.unzip();
         let types: Vec<_> = attributes.iter().map(|attribute| attribute.ty()).collect();
-        let ids = readers.iter().map(|reader| reader.id);
+        let ids = BTreeSet::from_iter(readers.iter().map(|reader| reader.id));
+        let immediate = ids.iter().filter_map(|id| Definition::find(*id)).filter(Definition::is_immediate);
         Some(Self {
             relation,
             fields: attributes
@@ -79,9 +83,8 @@ impl Captured {
             reader: table.reader(attributes.iter().map(|attribute| attribute.number)),
             positions,
             batch_rows: Cell::new(PAGE_ROWS),
-            immediate: ids
-                .filter(|id| Definition::find(*id).is_some_and(|definition| definition.is_immediate()))
-                .collect(),
+            immediate: immediate.map(|definition| (definition.id, definition.result)).collect(),
+            readers: ids.len(),
         })
     }
 }

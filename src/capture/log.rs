@@ -7,6 +7,9 @@ use crate::pg::{self, IndexScan, Oid, Relation, Snapshot, Test, Timestamp, Tuple
 
 pub(super) const CHANGES: CatalogTable = CatalogTable("changes", "changes_pkey");
 
+/// The position of the ids of the stream tables to which the writer has itself applied a batch.
+const APPLIED: usize = 8;
+
 /// A row of the log.
 #[derive(Clone, Copy)]
 pub struct Logged<'a>(pub(super) Tuple<'a>);
@@ -16,8 +19,12 @@ impl<'a> Logged<'a> {
         self.0.get(column).word().unwrap_or_default()
     }
 
-    pub fn is_after(self, position: &Position) -> bool {
+    /// Whether the stream table with this id and frontier has yet to see it.
+    pub fn is_pending(self, (id, position): (i64, &Position)) -> bool {
+        // The column is missing until the extension is updated from 0.1.0.
+        let applied = || if self.0.width() > APPLIED { self.0.get(APPLIED) } else { Value::Null };
         position.precedes(self.word(1), self.word(2))
+            && !applied().bytes().is_some_and(|ids| ids.as_chunks().0.contains(&id.to_le_bytes()))
     }
 
     pub fn logged_at(self) -> Timestamp {
@@ -55,7 +62,15 @@ impl Log {
         Self { table: CHANGES.open(Lock::AccessShare), index: CHANGES.index() }
     }
 
-    pub(super) fn append(relation: Oid, sequence: i64, rows: usize, reason: Option<&str>, batch: Option<&[u8]>) {
+    pub(super) fn append(
+        relation: Oid,
+        sequence: i64,
+        rows: usize,
+        reason: Option<&str>,
+        batch: Option<(&[u8], &[i64])>,
+    ) {
+        let applied = Vec::from_iter(batch.iter().flat_map(|(_, ids)| *ids).flat_map(|id| id.to_le_bytes()));
+        let batch = batch.map(|(bytes, _)| bytes);
         let (table, snapshot) = (CHANGES.open(Lock::RowExclusive), Snapshot::latest());
         let row = [
             oid_value(relation),
@@ -66,17 +81,18 @@ impl Log {
             (batch.map_or(0, <[u8]>::len) as i64).into(),
             reason.map_or(Value::Null, text::value),
             batch.map_or(Value::Null, Value::from),
+            if applied.is_empty() { Value::Null } else { applied.into() },
         ];
         // At commit no snapshot is active, and TOAST wants one.
-        snapshot.activate(|| Writer::new(&table, &snapshot).insert(&row));
+        snapshot.activate(|| Writer::new(&table, &snapshot).insert(&row[..table.width()]));
     }
 
-    /// Visits the rows of each relation that `snapshot` sees and `position` did not, along with
+    /// Visits the rows of each relation that `snapshot` sees and the stream table has not, along with
     /// the relation's place in the list.
     pub fn pending(
         &self,
         relations: &[Oid],
-        position: &Position,
+        (id, position): (i64, &Position),
         snapshot: &Snapshot,
         mut visit: impl FnMut(usize, Logged),
     ) {
@@ -88,7 +104,7 @@ impl Log {
             for (test, xid) in &tests {
                 scan.seek(&[(0, Test::Equal, oid_value(*relation)), (1, *test, (*xid).into())]);
                 while let Some(tuple) = scan.forward() {
-                    if Logged(tuple).is_after(position) {
+                    if Logged(tuple).is_pending((id, position)) {
                         visit(place, Logged(tuple));
                     }
                 }

@@ -8,16 +8,30 @@ pub mod triggers;
 
 pub use log::{Log, Logged};
 
-use crate::batch::{Value, codec, pick};
+use crate::batch::codec::{self, Field};
+use crate::batch::{Batch, Value, pick};
 use crate::catalog::{self, Definition, Reader};
+use crate::dvm::state::Counts;
+use crate::error::Error;
 use crate::pg::hooks::Event;
 use crate::pg::trigger::Firing;
 use crate::pg::written_row::{self, Handlers, WrittenRow};
 use crate::pg::{Local, Oid, Snapshot, relation, transaction};
 use buffer::{Buffer, Buffers};
 use columns::Captured;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::time::Duration;
+
+/// Stream tables by their ids, each with its table.
+pub type StreamTables = BTreeMap<i64, Oid>;
+
+/// What a commit has done to an IMMEDIATE table whose frontier it has left alone.
+pub struct Tally {
+    pub id: i64,
+    pub counts: Counts,
+    pub duration: Duration,
+}
 
 /// What a transaction has done that the scheduler should hear of.
 #[derive(Default)]
@@ -29,6 +43,7 @@ pub struct Committed {
     pub changed_catalog: bool,
     /// Its id, if it has only been prepared.
     pub prepared: Option<i64>,
+    pub tallies: Vec<Tally>,
 }
 
 #[derive(Default)]
@@ -37,7 +52,11 @@ struct Transaction {
     /// Of the last log row. It is never wound back.
     sequence: i64,
     /// The IMMEDIATE stream tables whose sources it has written.
-    immediate: BTreeSet<i64>,
+    immediate: StreamTables,
+    /// The last relation whose readers have been added to those.
+    noted: Option<Rc<Captured>>,
+    /// The last command that has captured or logged anything.
+    command: Option<u32>,
     /// The relations that have fired a capture trigger though nothing reads them.
     unread: BTreeSet<Oid>,
     /// The stream tables for which it has set up capture.
@@ -47,7 +66,7 @@ struct Transaction {
 
 static CURRENT: Local<Option<Transaction>> = Local::new(None);
 static ON_COMMIT: Local<fn(&Committed)> = Local::new(|_| ());
-static ON_IMMEDIATE: Local<fn()> = Local::new(|| ());
+static ON_IMMEDIATE: Local<fn(StreamTables)> = Local::new(drop);
 
 /// A batch, with both rows of an update, must fit in one `bytea`.
 const MAX_ROW_BYTES: usize = 500 << 20;
@@ -59,7 +78,7 @@ fn current<T>(work: impl FnOnce(&mut Transaction) -> T) -> T {
 /// Called once, as the library is loaded.
 pub fn install() {
     // Users' triggers can fire before ours does, and read an IMMEDIATE table.
-    let statement = |relation| note_immediate(&immediate_readers(relation));
+    let statement = |relation| Captured::of(relation).iter().for_each(note_readers);
     written_row::install(Handlers { is_allowed: triggers::may_create, row: capture_row, statement });
 }
 
@@ -68,8 +87,8 @@ pub fn on_commit(tell: fn(&Committed)) {
     ON_COMMIT.set(tell);
 }
 
-/// `tell` is called whenever `immediate` has grown.
-pub fn on_immediate(tell: fn()) {
+/// `tell` is given whatever is added to `immediate`.
+pub fn on_immediate(tell: fn(StreamTables)) {
     ON_IMMEDIATE.set(tell);
 }
 
@@ -83,34 +102,85 @@ pub fn note_catalog_change() {
 }
 
 /// The IMMEDIATE stream tables that this transaction may have put out of date directly.
-pub fn immediate() -> BTreeSet<i64> {
-    CURRENT.with(|current| current.as_ref().map(|transaction| transaction.immediate.clone()).unwrap_or_default())
+pub fn immediate() -> StreamTables {
+    ask(|transaction| transaction.immediate.clone())
+}
+
+/// Gives the default if the transaction has captured nothing.
+fn ask<T: Default>(question: impl FnOnce(&mut Transaction) -> T) -> T {
+    CURRENT.with(|current| current.as_mut().map(question).unwrap_or_default())
+}
+
+/// Whether the transaction has written to the log. If not, all that it has captured is in memory.
+pub fn has_logged() -> bool {
+    ask(|transaction| transaction.sequence > 0)
+}
+
+/// Whether it has captured or logged anything in this command or a later one.
+pub fn has_written_since(command: u32) -> bool {
+    ask(|transaction| transaction.command >= Some(command))
+}
+
+/// How many changed rows of the relation it has yet to log.
+pub fn unlogged_rows(relation: Oid) -> u64 {
+    ask(|transaction| transaction.buffers.of(relation).map(|buffer| buffer.builder.len() as u64).sum())
+}
+
+/// Those rows, with the given attributes as their columns.
+pub fn unlogged(relation: Oid, fields: &[Field]) -> Vec<Batch> {
+    let batch = |buffer: &Buffer| {
+        let Batch { columns, weights } = buffer.builder.clone().finish();
+        let column =
+            |field| Some(columns[buffer.captured.fields.iter().position(|captured| captured == field)?].clone());
+        Some(Batch { columns: fields.iter().map(column).collect::<Option<_>>()?, weights })
+    };
+    let batches: Vec<_> = ask(|transaction| transaction.buffers.of(relation).map(batch).collect());
+    batches
+        .into_iter()
+        .map(|batch| batch.unwrap_or_else(|| Error::damaged("the list of captured columns").raise()))
+        .collect()
+}
+
+/// Notes that these IMMEDIATE tables have had all the rows that are in memory.
+pub fn note_applied(ids: impl IntoIterator<Item = i64>) {
+    let ids = ids.into_iter().collect();
+    ask(|transaction| transaction.buffers.note_applied(&ids));
+}
+
+pub fn note_tallies(tallies: impl IntoIterator<Item = Tally>) {
+    current(|transaction| transaction.outcome.tallies.extend(tallies));
 }
 
 /// Whether this transaction has set up capture for the stream table. If so, a snapshot from the
 /// transaction's start may lack writes that are not in the log either.
 pub fn has_attached(id: i64) -> bool {
-    CURRENT.with(|current| current.as_ref().is_some_and(|transaction| transaction.attached.contains(&id)))
+    ask(|transaction| transaction.attached.contains(&id))
 }
 
 /// Empties `immediate`, as the transaction is about to commit.
-pub fn take_immediate() -> BTreeSet<i64> {
-    CURRENT.with(|current| {
-        current.as_mut().map(|transaction| std::mem::take(&mut transaction.immediate)).unwrap_or_default()
-    })
+pub fn take_immediate() -> StreamTables {
+    ask(|transaction| (transaction.noted.take(), std::mem::take(&mut transaction.immediate)).1)
 }
 
 /// The IMMEDIATE stream tables that read a relation.
-pub fn immediate_readers(relation: Oid) -> Vec<i64> {
+pub fn immediate_readers(relation: Oid) -> StreamTables {
     Captured::of(relation).map(|captured| captured.immediate.clone()).unwrap_or_default()
 }
 
 #[inline]
-fn note_immediate(ids: &[i64]) {
-    let add =
-        |transaction: &mut Transaction| ids.iter().fold(false, |grew, id| transaction.immediate.insert(*id) | grew);
-    if !ids.is_empty() && current(add) {
-        ON_IMMEDIATE.get()();
+fn note_readers(captured: &Rc<Captured>) {
+    let is_new = |transaction: &mut Transaction| {
+        !transaction.noted.replace(captured.clone()).is_some_and(|last| Rc::ptr_eq(&last, captured))
+    };
+    if !captured.immediate.is_empty() && current(is_new) {
+        note_immediate(captured.immediate.clone());
+    }
+}
+
+fn note_immediate(mut tables: StreamTables) {
+    current(|transaction| tables.retain(|id, table| transaction.immediate.insert(*id, *table).is_none()));
+    if !tables.is_empty() {
+        ON_IMMEDIATE.get()(tables);
     }
 }
 
@@ -166,38 +236,40 @@ fn record(captured: &Rc<Captured>, [old, new]: [Option<&[Value]>; 2]) {
     if old.into_iter().chain(new).any(|row| row.iter().map(Value::size).sum::<usize>() > MAX_ROW_BYTES) {
         return mark_relation(captured, "a changed row was too large to log");
     }
-    note_immediate(&captured.immediate);
-    let subtransaction = transaction::subtransaction_id();
-    if current(|transaction| transaction.buffers.push(captured, [old, new], subtransaction)) {
+    note_readers(captured);
+    let (subtransaction, command) = (transaction::subtransaction_id(), Some(transaction::writing_command()));
+    let push = |transaction: &mut Transaction| {
+        transaction.command = command;
+        transaction.buffers.push(captured, [old, new], subtransaction)
+    };
+    if current(push) {
         write_closed();
     }
 }
 
-fn mark_relation(captured: &Captured, reason: &str) {
-    note_immediate(&captured.immediate);
+fn mark_relation(captured: &Rc<Captured>, reason: &str) {
+    note_readers(captured);
     append(captured.relation, 0, Some(reason), None);
 }
 
 /// Has a stream table check its definition at its next refresh, and recompute if there is a reason.
 /// Unlike a change of its frontier, this waits for no one.
 pub fn mark(definition: &Definition, reason: Option<&str>) {
-    note_immediate(Vec::from_iter(definition.is_immediate().then_some(definition.id)).as_slice());
+    note_immediate(definition.is_immediate().then_some((definition.id, definition.result)).into_iter().collect());
     note_catalog_change();
     append(definition.view, 0, reason, None);
 }
 
 /// The same with no reason, and an IMMEDIATE table too is left to the scheduler or its next writer.
+/// Whoever leaves log rows that such a table has not had must call this.
 pub fn mark_for_scheduler(definition: &Definition) {
     append(definition.view, 0, None, None);
 }
 
-/// Has the scheduler look at an IMMEDIATE table that this transaction leaves behind.
-pub fn tell_scheduler(definition: &Definition) {
-    current(|transaction| transaction.outcome.relations.insert(definition.view));
-}
-
-fn append(relation: Oid, rows: usize, reason: Option<&str>, batch: Option<&[u8]>) {
+fn append(relation: Oid, rows: usize, reason: Option<&str>, batch: Option<(&[u8], &[i64])>) {
+    let command = Some(transaction::writing_command());
     let sequence = current(|transaction| {
+        transaction.command = command;
         transaction.outcome.relations.insert(relation);
         transaction.outcome.rows += rows;
         transaction.sequence += 1;
@@ -209,13 +281,13 @@ fn append(relation: Oid, rows: usize, reason: Option<&str>, batch: Option<&[u8]>
 fn write_closed() {
     let subtransaction = transaction::subtransaction_id();
     while let Some(buffer) = current(|transaction| transaction.buffers.next_closed(subtransaction)) {
-        let Buffer { captured, builder, .. } = buffer;
+        let Buffer { captured, builder, applied, .. } = buffer;
         // The extension, or the last reader, may have been dropped since.
-        if Captured::of(captured.relation).is_some() {
+        if applied.len() < captured.readers && Captured::of(captured.relation).is_some() {
             let batch = builder.finish();
             let bytes = codec::encode(&batch, &captured.fields);
             captured.learn_size(batch.len(), bytes.len());
-            append(captured.relation, batch.len(), None, Some(&bytes));
+            append(captured.relation, batch.len(), None, Some((&bytes, &applied)));
         }
     }
 }

@@ -36,7 +36,11 @@ pub struct Build {
 
 impl Build {
     pub fn find(id: i64) -> Option<Self> {
-        let row = BUILDS.rows(&[id.into()]).pop()?;
+        Self::under(id, &Snapshot::latest())
+    }
+
+    pub fn under(id: i64, snapshot: &Snapshot) -> Option<Self> {
+        let row = BUILDS.rows_under(snapshot, &[id.into()]).pop()?;
         let window_strategy = text::of(&row[4]).unwrap_or_default();
         Some(Self {
             fingerprint: word(&row[1]),
@@ -80,7 +84,15 @@ pub fn dependents(object: Oid) -> Vec<i64> {
 pub type Dependencies = BTreeMap<Oid, i64>;
 
 pub fn dependencies(id: i64) -> Dependencies {
-    DEPENDENCIES_BY_ID.rows(&[id.into()]).iter().map(|row| (word(&row[0]) as Oid, word(&row[2]))).collect()
+    dependencies_under(id, &Snapshot::latest())
+}
+
+pub fn dependencies_under(id: i64, snapshot: &Snapshot) -> Dependencies {
+    DEPENDENCIES_BY_ID
+        .rows_under(snapshot, &[id.into()])
+        .iter()
+        .map(|row| (word(&row[0]) as Oid, word(&row[2])))
+        .collect()
 }
 
 pub fn set_dependencies(id: i64, objects: &Dependencies) {

@@ -139,6 +139,11 @@ impl Definition {
         lock::row(DEFINITIONS.oid(), id, true);
     }
 
+    /// Keeps all that out, but not others who share it.
+    pub fn share(id: i64) {
+        lock::object(DEFINITIONS.oid(), (id as u32, 0), lock::Sharing::Shared, true);
+    }
+
     pub fn try_lock(id: i64) -> bool {
         lock::row(DEFINITIONS.oid(), id, false)
     }

@@ -1,5 +1,6 @@
 //! How far a stream table has got, and what its refreshes have measured.
 
+use super::Build;
 use super::table::CatalogTable;
 use crate::batch::Value;
 use crate::dvm::cost::Timings;
@@ -106,6 +107,11 @@ impl Frontier {
         let recompute = self.recompute.as_deref().map_or(Value::Null, text::value);
         let data_timestamp = self.data_timestamp.map_or(Value::Null, Value::Word);
         FRONTIERS.put(1, &[id.into(), data_timestamp, recompute, encode(&self.position), encode(&self.statistics)]);
+    }
+
+    /// Whether the stored rows and states are those of its position, so that changes can be applied to them.
+    pub fn is_usable(&self, id: i64, build: &Build) -> bool {
+        self.recompute.is_none() && !self.position.state_is_stale && !(build.unlogged && Self::has_crashed(id))
     }
 
     /// Makes the next refresh a recompute. The caller holds the stream table's lock.

@@ -9,13 +9,14 @@ mod frontier;
 pub mod history;
 mod table;
 
-pub use build::{Build, Dependencies, Reader, Spreads, dependencies, dependents, set_dependencies};
+pub use build::{Build, Dependencies, Reader, Spreads, dependencies, dependencies_under, dependents, set_dependencies};
 pub use definition::{Definition, Mode};
 pub use frontier::{Frontier, Histogram, Position, Statistics};
 pub use history::{Action, Failures, record_failure};
 pub use table::{CatalogTable, oid_value};
 
 use crate::error::{Error, Result, SqlState};
+use crate::pg::hooks::Event;
 use crate::pg::trigger::Firing;
 use crate::pg::{Local, Oid, extension, relation, session, spi, text};
 
@@ -55,10 +56,15 @@ pub fn maintain<T>(work: impl FnOnce() -> T) -> T {
 }
 
 static HAS_MATCHED: Local<bool> = Local::new(false);
+static HAS_MATCHED_AND_COMMITTED: Local<bool> = Local::new(false);
 
-/// Called when the transaction or a subtransaction aborts, which can undo an update of the extension.
-pub fn doubt_version() {
-    HAS_MATCHED.set(false);
+/// An abort can undo an update of the extension, until that has committed.
+pub fn on_event(event: Event) {
+    match event {
+        Event::Committed => HAS_MATCHED_AND_COMMITTED.set(HAS_MATCHED.get()),
+        Event::Aborted | Event::SubtransactionAborted { .. } => HAS_MATCHED.set(HAS_MATCHED_AND_COMMITTED.get()),
+        _ => {}
+    }
 }
 
 /// Fails if the installed SQL objects are not those that this library expects.

@@ -3,9 +3,9 @@
 use super::delta::Delta;
 use super::logical::tree::NodeId;
 use super::sql::Select;
-use super::state::Address;
+use super::state::{Address, Layout};
 use super::types::ColumnType;
-use crate::batch::sorted::Sorter;
+use crate::batch::sorted::{SortedRows, Sorter};
 use crate::batch::{Batch, Value};
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,10 @@ pub trait Inputs {
     fn estimate(&self, query: &Select) -> f64;
     /// Lends the stream table itself, as the last refresh left it.
     fn with_result(&self, work: &mut dyn FnMut(&dyn ResultRows));
+
+    /// An operator that commutes calls this before it reads its state, with rows that have the places of
+    /// all that it will touch. Other refreshes may be running, and are kept from those places.
+    fn claim(&self, _layout: &Layout, _rows: &SortedRows) {}
 }
 
 /// The stream table's rows, for a last operator whose state those mostly tell.

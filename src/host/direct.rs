@@ -12,6 +12,11 @@ pub fn loader<'a>(table: &'a Relation, snapshot: &'a Snapshot) -> Option<Loader<
         .then(|| Loader::new(table, snapshot))
 }
 
+/// Foreign keys count, since triggers enforce them.
+pub fn has_users_triggers(table: &Relation) -> bool {
+    table.triggers().iter().any(|trigger| trigger.name != triggers::GUARD && !triggers::NAMES.contains(&&*trigger.name))
+}
+
 /// Fires no trigger.
 pub struct DirectWriter<'a> {
     writer: Writer<'a>,
@@ -25,8 +30,7 @@ impl<'a> DirectWriter<'a> {
 
     /// `None` if the table has triggers that must fire.
     pub fn unless_triggered(table: &'a Relation, snapshot: &'a Snapshot) -> Option<Self> {
-        let is_ours = |name: &str| name == triggers::GUARD || triggers::NAMES.contains(&name);
-        table.triggers().iter().all(|trigger| is_ours(&trigger.name)).then(|| Self::new(table, snapshot))
+        (!has_users_triggers(table)).then(|| Self::new(table, snapshot))
     }
 
     /// Inserts, updates or deletes.

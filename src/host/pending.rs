@@ -1,8 +1,9 @@
 //! What a stream table has yet to see.
 
-use crate::batch::Batch;
 use crate::batch::codec::{self, Field};
-use crate::capture::Log;
+use crate::batch::sorted::SortedRows;
+use crate::batch::{Batch, BatchBuilder, Values, pick};
+use crate::capture::{self, Log};
 use crate::catalog::{Build, Definition, Frontier, Position, Reader};
 use crate::dvm::cost::Load;
 use crate::error::{Error, OrRaise};
@@ -10,34 +11,90 @@ use crate::pg::lock::Lock;
 use crate::pg::relation::SourceId;
 use crate::pg::{Oid, Relation, Snapshot, Timestamp};
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
-/// The log between a frontier and a snapshot.
+/// The log between a frontier and a snapshot, and any changes that are only in memory.
 pub struct Pending<'a> {
-    log: Log,
-    position: Position,
-    pub snapshot: &'a Snapshot,
+    /// With the stream table's id. `None` if it is not to be read.
+    log: Option<(Log, i64, Position)>,
+    snapshot: &'a Snapshot,
     /// Each with its number of changed rows.
     pub readers: Vec<(Reader, u64)>,
     /// When the first of the changes and marks was logged.
     pub oldest: Option<Timestamp>,
     /// Why the changes do not tell the whole story.
     pub reason: Option<String>,
+    reads_unlogged: bool,
+    /// The deltas of stream tables that have not been refreshed with them, as whole rows.
+    unstored: BTreeMap<Oid, Rc<SortedRows>>,
 }
 
 impl<'a> Pending<'a> {
     /// Takes no lock on a user's table.
     pub fn new(definition: &Definition, position: &Position, snapshot: &'a Snapshot) -> Self {
-        let mut readers: Vec<_> = Reader::of(definition.id, snapshot).into_iter().map(|reader| (reader, 0)).collect();
-        let relations: Vec<_> = readers.iter().map(|(reader, _)| reader.relation).chain([definition.view]).collect();
-        let (log, mut oldest, mut reason) = (Log::open(), None::<Timestamp>, None);
-        log.pending(&relations, position, snapshot, |place, logged| {
-            oldest = Some(oldest.map_or(logged.logged_at(), |oldest| oldest.min(logged.logged_at())));
+        Self::of(definition, Reader::of(definition.id, snapshot), position, snapshot)
+    }
+
+    /// The same, for one who knows its readers.
+    pub fn of(definition: &Definition, readers: Vec<Reader>, position: &Position, snapshot: &'a Snapshot) -> Self {
+        let relations: Vec<_> = readers.iter().map(|reader| reader.relation).chain([definition.view]).collect();
+        let (log, mut pending) = (Log::open(), Self::nothing(readers, snapshot));
+        let Self { readers, oldest, reason, .. } = &mut pending;
+        log.pending(&relations, (definition.id, position), snapshot, |place, logged| {
+            *oldest = Some(oldest.map_or(logged.logged_at(), |oldest| oldest.min(logged.logged_at())));
             match (logged.rows(), readers.get_mut(place)) {
                 (rows @ 1.., Some((_, total))) => *total += rows,
-                _ => reason = reason.take().or_else(|| logged.reason()),
+                _ => *reason = reason.take().or_else(|| logged.reason()),
             }
         });
-        Self { log, position: position.clone(), snapshot, readers, oldest, reason }
+        Self { log: Some((log, definition.id, position.clone())), ..pending }
+    }
+
+    pub fn nothing(readers: Vec<Reader>, snapshot: &'a Snapshot) -> Self {
+        let (readers, unstored) = (readers.into_iter().map(|reader| (reader, 0)).collect(), BTreeMap::new());
+        Self { log: None, snapshot, readers, oldest: None, reason: None, reads_unlogged: false, unstored }
+    }
+
+    /// For an IMMEDIATE table, unless the sources' logs may hold something for it. They do not if it has no
+    /// mark, and this transaction has logged nothing.
+    pub fn only_own(
+        definition: &Definition,
+        readers: &[Reader],
+        position: &Position,
+        snapshot: &'a Snapshot,
+    ) -> Option<Self> {
+        let is_current =
+            !capture::has_logged() && Self::of(definition, Vec::new(), position, snapshot).oldest.is_none();
+        is_current.then(|| Self::unlogged(readers, snapshot))
+    }
+
+    /// Just the changes that the transaction has yet to log.
+    pub fn unlogged(readers: &[Reader], snapshot: &'a Snapshot) -> Self {
+        let is_changed =
+            |reader: &&Reader| capture::unlogged_rows(reader.relation) > 0 || reader.relation == reader.source.0;
+        let mut pending = Self::nothing(readers.iter().filter(is_changed).cloned().collect(), snapshot);
+        pending.add_unlogged();
+        pending
+    }
+
+    /// Adds the changes that the transaction has yet to log.
+    pub fn add_unlogged(&mut self) {
+        if !std::mem::replace(&mut self.reads_unlogged, true) {
+            self.readers.iter_mut().for_each(|(reader, rows)| *rows += capture::unlogged_rows(reader.relation));
+        }
+    }
+
+    pub fn add_unstored(&mut self, table: Oid, delta: Rc<SortedRows>) {
+        self.readers
+            .iter_mut()
+            .filter(|(reader, _)| reader.relation == table)
+            .for_each(|(_, rows)| *rows += delta.count);
+        self.unstored.insert(table, delta);
+    }
+
+    /// Whether the table reads otherwise than it is stored.
+    pub fn is_unstored(&self, table: Oid) -> bool {
+        self.unstored.contains_key(&table)
     }
 
     /// By source. An update counts twice.
@@ -79,11 +136,32 @@ impl<'a> Pending<'a> {
                 .collect::<Option<_>>()
                 .ok_or_else(|| Error::damaged("the list of captured columns"))
                 .or_raise();
-            self.log.pending(&[reader.relation], &self.position, self.snapshot, |_, logged| {
-                visit(codec::decode(logged.batch().bytes().unwrap_or_default(), &fields).or_raise());
-            });
+            if let Some((log, id, position)) = &self.log {
+                log.pending(&[reader.relation], (*id, position), self.snapshot, |_, logged| {
+                    visit(codec::decode(logged.batch().bytes().unwrap_or_default(), &fields).or_raise());
+                });
+            }
+            if self.reads_unlogged {
+                capture::unlogged(reader.relation, &fields).into_iter().for_each(&mut visit);
+            }
+            self.unstored
+                .get(&reader.relation)
+                .into_iter()
+                .for_each(|delta| in_batches(reader.relation, delta, &fields, &mut visit));
         }
     }
+}
+
+/// Visits a delta of whole rows of the table, with these attributes as its columns.
+fn in_batches(table: Oid, delta: &SortedRows, fields: &[Field], visit: &mut dyn FnMut(Batch)) {
+    let attributes = Relation::open(table, Lock::AccessShare).attributes();
+    let position = |field: &Field| attributes.iter().position(|attribute| attribute.number == field.attribute);
+    let positions: Vec<_> = fields.iter().map(|field| position(field).expect("the plan reads the column")).collect();
+    delta.blocks(|items| {
+        let mut batch = BatchBuilder::new(positions.iter().map(|position| attributes[*position].ty().kind()));
+        items.iter().for_each(|item| batch.push(&pick(&item.values().collect::<Values>(), &positions), item.weight));
+        visit(batch.finish());
+    });
 }
 
 /// How far behind a stream table is.

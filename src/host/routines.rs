@@ -30,6 +30,11 @@ pub fn workspace() -> Workspace {
     Workspace { budget: session::work_memory(), new_file, check_for_interrupts: pg::check_for_interrupts }
 }
 
+/// For a copy of rows that are in memory already.
+pub fn unbounded_workspace() -> Workspace {
+    Workspace { budget: usize::MAX, ..workspace() }
+}
+
 /// Evaluates through the server, and keeps what it prepares among these statements.
 #[derive(Default)]
 pub struct Routines(pub Statements);

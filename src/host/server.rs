@@ -2,6 +2,7 @@
 
 use super::direct::DirectWriter;
 use super::finder::Finder;
+use super::overlays::Overlays;
 use super::pending::Pending;
 use super::routines::Routines;
 use super::state::StateTable;
@@ -9,7 +10,7 @@ use super::statements::{Binding, Held, Statements};
 use super::storage::Storage;
 use super::terms::{PrintedTerm, TermRunner};
 use crate::batch::codec::Field;
-use crate::batch::sorted::Sorter;
+use crate::batch::sorted::{SortedRows, Sorter};
 use crate::batch::{Batch, Value};
 use crate::catalog;
 use crate::dvm::delta::Delta;
@@ -18,12 +19,12 @@ use crate::dvm::inputs::{Inputs, Measured, ResultRows, Step, Term};
 use crate::dvm::logical::tree::NodeId;
 use crate::dvm::physical::Host;
 use crate::dvm::sql::{self, Select};
-use crate::dvm::state::{Address, Counts, Layout, Placer, State};
+use crate::dvm::state::{Address, Counts, Layout, OverlaidState, Placer, State};
 use crate::pg::lock::Lock;
 use crate::pg::progress::{Phase, Progress};
 use crate::pg::relation::SourceId;
 use crate::pg::spi::{self, Options, Statement};
-use crate::pg::{Relation, Snapshot, Writer, relation, session, transaction};
+use crate::pg::{Oid, Relation, Snapshot, Writer, relation, session, transaction};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -48,12 +49,23 @@ const SAMPLE_SETTINGS: [(&str, &str); 1] = [("default_statistics_target", "10")]
 /// The source that each scan reads, and the attributes that it reads of it.
 pub type Scans = BTreeMap<NodeId, (SourceId, Vec<Field>)>;
 
+/// What becomes of a plan's writes.
+#[derive(Clone, Copy)]
+pub enum Writing<'a> {
+    /// They are stored, and no one else is writing.
+    Alone,
+    /// They are stored, under the locks of the places that they touch.
+    SideBySide,
+    InMemory(&'a Overlays),
+}
+
 /// What one refresh reads and writes.
 pub struct ServerHost<'a> {
     storage: &'a Storage,
     scans: &'a Scans,
     pending: &'a Pending<'a>,
     snapshot: &'a Snapshot,
+    writing: Writing<'a>,
     routines: Routines,
     /// The deltas that queries have read, so that each is copied for SQL only once.
     held: RefCell<Vec<Rc<Held>>>,
@@ -66,10 +78,17 @@ pub struct ServerHost<'a> {
 }
 
 impl<'a> ServerHost<'a> {
-    pub fn new(storage: &'a Storage, scans: &'a Scans, statements: &Statements, pending: &'a Pending) -> Self {
+    pub fn new(
+        storage: &'a Storage,
+        scans: &'a Scans,
+        statements: &Statements,
+        pending: &'a Pending,
+        snapshot: &'a Snapshot,
+        writing: Writing<'a>,
+    ) -> Self {
         let (routines, (held, taken, is_filling)) = (Routines(statements.clone()), Default::default());
-        let (snapshot, progress) = (pending.snapshot, Progress::new(storage.result, storage.states.len() + 1));
-        Self { storage, scans, pending, snapshot, routines, held, taken, is_filling, progress, workers: 0 }
+        let progress = Progress::new(storage.result, storage.states.len() + 1);
+        Self { storage, scans, pending, snapshot, writing, routines, held, taken, is_filling, progress, workers: 0 }
     }
 
     fn bind(&self, delta: &Delta, binding: &mut Binding) -> usize {
@@ -94,7 +113,7 @@ impl<'a> ServerHost<'a> {
     fn print_term(&self, term: &Term, binding: &mut Binding) -> PrintedTerm {
         let steps =
             term.steps.iter().map(|Step { queries, key_join, change, types, keys, carried, is_ordered }| Step {
-                key_join: key_join.clone(),
+                key_join: key_join.clone().filter(|join| self.is_stored(join.table)),
                 change: change.as_ref().map(|(delta, positions)| (self.bind(delta, binding), positions.clone())),
                 queries: queries.iter().map(|query| self.print(query, binding)).collect(),
                 types: types.clone(),
@@ -105,8 +124,22 @@ impl<'a> ServerHost<'a> {
         Term { steps: steps.collect(), start: self.bind(&term.start, binding), lookup: term.lookup.clone() }
     }
 
+    /// Whether a direct scan of the table finds the rows that a statement would.
+    fn is_stored(&self, table: Oid) -> bool {
+        !self.pending.is_unstored(table)
+            && !matches!(self.writing, Writing::InMemory(overlays) if overlays.get(table).is_some())
+    }
+
+    fn only_reads(&self) -> bool {
+        matches!(self.writing, Writing::InMemory(_))
+    }
+
+    fn lock(&self) -> Lock {
+        if self.only_reads() { Lock::AccessShare } else { Lock::RowExclusive }
+    }
+
     fn open(&self, layout: &Layout) -> Relation {
-        Relation::open(self.storage.states[&layout.table], Lock::RowExclusive)
+        Relation::open(self.storage.states[&layout.table], self.lock())
     }
 
     /// Runs a command on the state table if that has more than so many pages, and returns whether it has.
@@ -156,18 +189,24 @@ impl Inputs for ServerHost<'_> {
     }
 
     fn with_result(&self, work: &mut dyn FnMut(&dyn ResultRows)) {
-        let (storage, table) = (self.storage, Relation::open(self.storage.result, Lock::RowExclusive));
+        let (storage, table) = (self.storage, Relation::open(self.storage.result, self.lock()));
 
         work(&StreamTableRows {
             placer: Placer::new(&storage.locator, &storage.types, &self.routines).into(),
             finder: Finder::new(&table, storage.result_index, &storage.locator, self.snapshot).into(),
             is_found_by_key: storage.is_found_by_key,
-            writer: (!storage.has_unique_index)
+            writer: (!storage.has_other_constraint && !self.only_reads())
                 .then(|| DirectWriter::unless_triggered(&table, self.snapshot))
                 .flatten()
                 .map(RefCell::new),
             taken: &self.taken,
         });
+    }
+
+    fn claim(&self, layout: &Layout, rows: &SortedRows) {
+        if matches!(self.writing, Writing::SideBySide) {
+            super::claims::claim(self.storage.states[&layout.table], rows, self.snapshot);
+        }
     }
 }
 
@@ -207,6 +246,13 @@ impl Host for ServerHost<'_> {
     fn with_state(&self, layout: &Layout, work: &mut dyn FnMut(&dyn State)) {
         let table = self.open(layout);
         let state = StateTable::new(&table, layout, self.snapshot);
+        if let Writing::InMemory(overlays) = self.writing {
+            let (overlay, announce) =
+                (overlays.get(table.oid()).unwrap_or_default(), |new| overlays.set(table.oid(), new));
+            let overlaid = OverlaidState::new(&state, layout, overlay, &announce, &self.routines);
+            work(&overlaid);
+            return overlaid.publish();
+        }
         if self.is_filling.get() && table.pages() <= MANY_PAGES {
             state.start_loading(&self.progress);
         }
@@ -215,7 +261,7 @@ impl Host for ServerHost<'_> {
         self.snapshot.advance();
     }
 
-    /// Only refreshes read a state table, and they take turns, so truncating it holds up no one.
+    /// Truncating it holds up no one: refreshes wait their turn, and a fresh read runs the query meanwhile.
     fn refill(&self, layout: &Layout, rows: &dyn Fn() -> f64, fill: &mut dyn FnMut()) {
         let (name, fillfactor) = (relation::name(self.storage.states[&layout.table]), layout.churn.fillfactor(rows));
         if self.open(layout).fillfactor() != fillfactor {

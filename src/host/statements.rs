@@ -24,6 +24,16 @@ pub struct Statements {
     estimates: Rc<RefCell<HashMap<String, f64>>>,
 }
 
+/// The same text is planned otherwise for each purpose.
+#[derive(Default)]
+pub struct StatementsByPurpose {
+    pub writing: Statements,
+    /// With the pending changes of stream tables and states.
+    pub reading: Statements,
+    /// At the commit of a SERIALIZABLE transaction.
+    pub unwatched: Statements,
+}
+
 impl Statements {
     pub fn get(&self, key: String, prepare: impl FnOnce() -> Statement) -> Rc<Statement> {
         if let Some(known) = self.prepared.borrow().get(&key) {

@@ -1,8 +1,9 @@
 //! Where a stream table's rows and states are.
 
+use crate::catalog::Reader;
 use crate::dvm::state::Locator;
 use crate::dvm::types::Type;
-use crate::pg::Oid;
+use crate::pg::{Horizon, Oid};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -14,13 +15,17 @@ pub struct Storage {
     pub locator: Locator,
     /// The index that serves the locator, unless that has no columns.
     pub result_index: Option<Oid>,
-    /// A user has put a unique index or an exclusion constraint on the stream table.
-    pub has_unique_index: bool,
+    /// A user has put a unique index or an exclusion constraint on it that rows with different keys can violate.
+    pub has_other_constraint: bool,
+    pub has_users_triggers: bool,
     /// The last operator looks its rows up by the stream table's very key. Otherwise one of them can
     /// take the place of another, which is an update.
     pub is_found_by_key: bool,
     /// By name.
     pub states: BTreeMap<String, Oid>,
+    pub readers: Vec<Reader>,
+    /// A snapshot that sees as much as this sees all of the above.
+    pub found_at: Horizon,
 }
 
 /// The end of the name of a state table's main index, and of its index of long rows.

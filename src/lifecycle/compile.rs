@@ -15,7 +15,7 @@ use crate::error::{Error, OrRaise, SqlState};
 use crate::frontend::lower;
 use crate::frontend::survey::{self, Obstacle, Survey};
 use crate::host::Scans;
-use crate::host::statements::Statements;
+use crate::host::statements::StatementsByPurpose;
 use crate::host::storage::Storage;
 use crate::pg::lock::{self, Lock};
 use crate::pg::relation::{self, Privilege};
@@ -52,6 +52,11 @@ pub struct Compiled {
     type_keys: BTreeSet<Oid>,
     /// The stream tables that it reads.
     pub upstream: Vec<i64>,
+    pub upstream_tables: Vec<Oid>,
+    /// Its meaning is in its own view and its tables: in no other view, function, type or policy.
+    pub rests_on_tables_alone: bool,
+    /// It calls a function, or is under a policy, whose outcome may be up to the session.
+    pub may_ask_session: bool,
     pub build: Build,
     pub is_parallel_safe: bool,
     /// Its plan checks the text that it makes times of, and fails while that says `now` or the like.
@@ -59,7 +64,7 @@ pub struct Compiled {
     /// The query itself would not do for the plan: it has no such check, or calls a function that may take
     /// snapshots of its own.
     pub needs_its_plan: bool,
-    pub statements: Statements,
+    pub statements: StatementsByPurpose,
     pub(super) storage: OnceCell<Storage>,
 }
 
@@ -107,6 +112,23 @@ impl Compiled {
             known.relations.iter().for_each(|relation| lock::relation(*relation, Lock::AccessShare));
         }
         Self::current(id, lock)
+    }
+
+    /// Unless this backend has yet to compile it, or to compile it again.
+    pub fn known(id: i64) -> Option<Rc<Self>> {
+        cached(id)
+    }
+
+    /// Like `get`, but it keeps none of the locks.
+    pub fn without_locks(id: i64) -> crate::error::Result<Rc<Self>> {
+        cached(id).map_or_else(|| pg::transaction::rolled_back(|| Self::current(id, Lock::AccessShare)), Ok)
+    }
+
+    /// Locks the tables that its plan looks rows up in.
+    pub fn lock_sources(&self) {
+        if !self.plan.as_ref().is_ok_and(Plan::commutes) {
+            self.relations.iter().for_each(|relation| lock::relation(*relation, Lock::AccessShare));
+        }
     }
 
     /// Like `get`, for a caller that has called it before in this transaction.
@@ -186,7 +208,17 @@ impl Compiled {
         let mut objects: Dependencies =
             survey.relations.iter().chain([&definition.result]).map(|oid| (*oid, 0)).collect();
         objects.extend(survey.objects.iter().map(|(oid, definition)| (*oid, digest(&[definition]))));
+        let (upstream, upstream_tables) =
+            survey.relations.iter().filter_map(|oid| Some((Definition::of_result(*oid)?.id, *oid))).unzip();
+        let is_plain_table = |oid: &Oid| {
+            relation::kind(*oid) != relation::kinds::VIEW && !Relation::open(*oid, Lock::AccessShare).has_policies()
+        };
         Self {
+            rests_on_tables_alone: survey.objects.is_empty()
+                && survey.relations.iter().all(|oid| *oid == definition.view || is_plain_table(oid)),
+            may_ask_session: survey.calls_distrusted || build.under_policy,
+            upstream,
+            upstream_tables,
             owner,
             plan,
             types,
@@ -198,13 +230,13 @@ impl Compiled {
             uncapturable,
             type_keys: survey.objects.keys().copied().map(hooks::type_key).collect(),
             objects,
-            upstream: survey.relations.iter().filter_map(|oid| Some(Definition::of_result(*oid)?.id)).collect(),
+
             relations: survey.relations,
             build,
             is_parallel_safe: survey.is_parallel_safe,
             parses_times: survey.parses_times,
             needs_its_plan: survey.parses_times || survey.inlined_calls > 0,
-            statements: Statements::default(),
+            statements: StatementsByPurpose::default(),
             storage: OnceCell::new(),
             definition,
         }
@@ -214,7 +246,11 @@ impl Compiled {
         settings::as_owner(&self.definition, self.owner, work)
     }
 
-    /// Only after `storage::prepare`.
+    pub fn has_storage(&self) -> bool {
+        self.storage.get().is_some()
+    }
+
+    /// Only after `storage::prepare`, or `storage::find`.
     pub fn storage(&self) -> &Storage {
         self.storage.get().expect("the storage has been prepared")
     }

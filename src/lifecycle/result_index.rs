@@ -28,7 +28,7 @@ fn ours(table: &Relation) -> Vec<(Index, String)> {
 }
 
 /// The index that serves the locator. A user's key does, if it is on the same columns.
-fn find(compiled: &Compiled, table: &Relation) -> Option<Oid> {
+pub fn find(compiled: &Compiled, table: &Relation) -> Option<Oid> {
     let (suffix, attributes) = (suffix(compiled) + "_key", table.attributes());
     let (numbers, declared): (Vec<_>, _) = match &compiled.locator {
         Locator::Columns(key) => (key.iter().map(|position| attributes[*position].number).collect(), table.indexes()),

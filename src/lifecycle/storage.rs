@@ -8,13 +8,14 @@ use super::protection::{create_guard, revoke_all};
 use super::{result_index, state_tables, statistics};
 use crate::capture::triggers::GUARD;
 use crate::capture::{self, triggers};
-use crate::catalog::{self, Build, Definition, Frontier, Mode, dump};
+use crate::catalog::{self, Build, Definition, Frontier, Mode, Reader, dump};
 use crate::dvm::physical::Plan;
 use crate::error::{Error, SqlState};
-use crate::host::direct::DirectWriter;
+use crate::host::direct::{DirectWriter, has_users_triggers};
 use crate::host::storage::Storage;
 use crate::pg::lock::Lock;
-use crate::pg::{Relation, Snapshot, extension, relation, transaction};
+use crate::pg::relation::Index;
+use crate::pg::{Oid, Relation, Snapshot, extension, relation, transaction};
 
 fn has_state(compiled: &Compiled) -> bool {
     state_tables::exist(compiled.definition.id, compiled.plan.as_ref().ok())
@@ -71,21 +72,7 @@ pub fn prepare(compiled: &Compiled) -> bool {
         relation::invalidate(definition.result);
     }
     prepare_triggers(compiled);
-    let looked_up_by = compiled.plan.as_ref().ok().and_then(Plan::result_key);
-    let storage = Storage {
-        result: definition.result,
-        types: compiled.types.clone(),
-        locator: compiled.locator.clone(),
-        result_index: result_index::find_or_create(compiled),
-        has_unique_index: Relation::open(definition.result, Lock::AccessShare)
-            .indexes()
-            .iter()
-            .any(|index| index.constrains),
-        is_found_by_key: looked_up_by
-            .zip(compiled.build.key.as_ref())
-            .is_some_and(|(known, key)| known.len() == key.len()),
-        states: state_tables::all(id).collect(),
-    };
+    let storage = describe(compiled, result_index::find_or_create(compiled));
     compiled.storage.get_or_init(|| storage);
     let has_new_key = built.and_then(|built| built.key) != compiled.build.key;
     if has_new_key {
@@ -93,6 +80,40 @@ pub fn prepare(compiled: &Compiled) -> bool {
         transaction::next_command();
     }
     has_new_key
+}
+
+/// What `prepare` would give, unless that has anything to do. It writes nothing, and needs no lock on the stream table.
+pub fn find(compiled: &Compiled) -> Option<&Storage> {
+    compiled.storage.get().or_else(|| {
+        let index = result_index::find(compiled, &Relation::open(compiled.definition.result, Lock::AccessShare));
+        let has_index = index.is_some() || compiled.locator.positions().is_empty();
+        let storage = (has_index && is_prepared(compiled)).then(|| describe(compiled, index))?;
+        Some(compiled.storage.get_or_init(|| storage))
+    })
+}
+
+fn describe(compiled: &Compiled, result_index: Option<Oid>) -> Storage {
+    let (definition, snapshot) = (&compiled.definition, Snapshot::latest());
+    let table = Relation::open(definition.result, Lock::AccessShare);
+    let key = Vec::from_iter(compiled.locator.positions().iter().map(|position| table.attributes()[*position].number));
+    let follows_from_key = |index: &Index| {
+        index.is_unique && table.is_in_default_order(index) && key.iter().all(|number| index.keys.contains(number))
+    };
+    let looked_up_by = compiled.plan.as_ref().ok().and_then(Plan::result_key);
+    Storage {
+        result: definition.result,
+        types: compiled.types.clone(),
+        locator: compiled.locator.clone(),
+        result_index,
+        has_other_constraint: table.indexes().iter().any(|index| index.constrains && !follows_from_key(index)),
+        has_users_triggers: has_users_triggers(&table),
+        is_found_by_key: looked_up_by
+            .zip(compiled.build.key.as_ref())
+            .is_some_and(|(known, key)| known.len() == key.len()),
+        states: state_tables::all(definition.id).collect(),
+        readers: Reader::of(definition.id, &snapshot),
+        found_at: snapshot.horizon(),
+    }
 }
 
 /// Why a stream table over unlogged tables is recomputed.

@@ -104,11 +104,11 @@ unsafe fn return_rows(info: RawCall, rows: &[Row]) -> Datum {
     Datum::null()
 }
 
-/// Puts `value` where it is dropped with a memory context.
-unsafe fn tie_to(memory: pg_sys::MemoryContext, value: Box<dyn Any>) -> *mut c_void {
+/// Puts `value` where it is dropped with a memory context. It then releases nothing of the server's.
+pub(super) unsafe fn tie_to(memory: pg_sys::MemoryContext, value: Box<dyn Any>) -> *mut c_void {
     unsafe extern "C-unwind" fn release(value: *mut c_void) {
         // SAFETY: it was boxed below, and a callback runs once.
-        drop(unsafe { Box::from_raw(value.cast::<Box<dyn Any>>()) });
+        super::IS_ABANDONING.during(true, || drop(unsafe { Box::from_raw(value.cast::<Box<dyn Any>>()) }));
     }
     // SAFETY: the callback lives in the context that runs it.
     unsafe {

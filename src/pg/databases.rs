@@ -26,7 +26,8 @@ pub fn open_ones() -> Vec<Oid> {
     // types, which cannot be done outside a database.
     unsafe {
         let catalog = pg_sys::table_open(pg_sys::DatabaseRelationId, pg_sys::AccessShareLock as i32);
-        let scan = pg_sys::systable_beginscan(catalog, pg_sys::InvalidOid, false, snapshot.0, 0, std::ptr::null_mut());
+        let scan =
+            pg_sys::systable_beginscan(catalog, pg_sys::InvalidOid, false, snapshot.raw(), 0, std::ptr::null_mut());
         while let Some(row) = pg_sys::systable_getnext(scan).as_mut() {
             let database = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_database>(row);
             if database.datallowconn && database.datconnlimit != INVALID {

@@ -1,7 +1,7 @@
 //! Converts between the server's datums and values.
 
 use super::{ffi, is_builtin};
-use crate::batch::Value;
+use crate::batch::{Value, memory};
 use crate::dvm::types::Type;
 use crate::error::Error;
 use pgrx::pg_sys::{self, Datum};
@@ -75,12 +75,12 @@ impl DatumLayout {
                 let fields = (*header).t_choice.t_datum;
                 let desc = pg_sys::lookup_rowtype_tupdesc_copy(fields.datum_typeid, fields.datum_typmod);
                 let flat = ffi::toast_flatten_tuple_to_datum(header, varlena::varsize_any(plain) as u32, desc);
-                let value = contents(flat.cast_mut_ptr()).to_vec();
+                let value = memory::copy(contents(flat.cast_mut_ptr()));
                 pg_sys::pfree(flat.cast_mut_ptr());
                 pg_sys::FreeTupleDesc(desc);
                 value
             } else {
-                contents(plain).to_vec()
+                memory::copy(contents(plain))
             };
             if plain != stored {
                 pg_sys::pfree(plain.cast());
@@ -133,7 +133,7 @@ impl Holder {
     #[inline]
     pub fn hold(&mut self, layout: DatumLayout, value: &Value) -> Datum {
         let space = || {
-            self.0.reserve(value.bytes().map_or(0, <[u8]>::len) / 8 + 2);
+            memory::reserve(&mut self.0, value.bytes().map_or(0, <[u8]>::len) / 8 + 2);
             self.0.as_mut_ptr().cast()
         };
         // SAFETY: the vector is empty, so its capacity is what was reserved.

@@ -22,6 +22,7 @@ guarded! {
     fn ChangeVarNodes(node: *mut Node, old: c_int, new: c_int, levels_up: c_int) -> ();
     fn IncrementVarSublevelsUp(node: *mut Node, delta: c_int, minimum: c_int) -> ();
     fn StoreViewQuery(view: Oid, query: *mut Query, replace: bool) -> ();
+    fn XidInMVCCSnapshot(xid: pgrx::pg_sys::TransactionId, snapshot: pgrx::pg_sys::Snapshot) -> bool;
     fn expand_grouping_sets(sets: *mut List, distinct: bool, limit: c_int) -> *mut List;
     fn find_all_inheritors(parent: Oid, mode: c_int, parents: *mut *mut List) -> *mut List;
     fn has_superclass(relation: Oid) -> bool;
@@ -47,6 +48,11 @@ unsafe extern "C-unwind" {
 
 // Unguarded: a hook that passes a call on must leave its errors as they are.
 unsafe extern "C-unwind" {
+    pub fn ExecScan(
+        node: *mut pgrx::pg_sys::ScanState,
+        next: pgrx::pg_sys::ExecScanAccessMtd,
+        recheck: pgrx::pg_sys::ExecScanRecheckMtd,
+    ) -> *mut pgrx::pg_sys::TupleTableSlot;
     pub fn standard_ExecutorStart(query: *mut pgrx::pg_sys::QueryDesc, flags: c_int);
     pub fn standard_ProcessUtility(
         statement: *mut pgrx::pg_sys::PlannedStmt,

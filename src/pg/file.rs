@@ -1,6 +1,6 @@
 //! Temporary files of records, which the server removes on abort.
 
-use super::{in_transaction_memory, may_release};
+use super::may_release;
 use pgrx::pg_sys;
 
 /// A sequence of blocks, written once and then read by any number of readers.
@@ -13,8 +13,14 @@ pub struct TempFile {
 
 impl Default for TempFile {
     fn default() -> Self {
-        // SAFETY: the file is closed when it is dropped, or by the abort.
-        let file = in_transaction_memory(|| unsafe { pg_sys::BufFileCreateTemp(false) });
+        // SAFETY: the file is closed when it is dropped, or by the abort. A cursor's can outlive the
+        // subtransaction that made it.
+        let file = unsafe {
+            let before = pg_sys::MemoryContextSwitchTo(pg_sys::TopTransactionContext);
+            let file = pg_sys::BufFileCreateTemp(false);
+            pg_sys::MemoryContextSwitchTo(before);
+            file
+        };
         Self { file, blocks: Vec::new(), end: (0, 0) }
     }
 }
@@ -42,7 +48,7 @@ impl TempFile {
     pub fn read(&self, block: usize, into: &mut Vec<u8>) {
         let (segment, offset, length) = self.blocks[block];
         self.seek(segment, offset);
-        into.resize(length, 0);
+        crate::batch::memory::resize(into, length);
         // SAFETY: the file is open, and the buffer has the length.
         let read = unsafe { pg_sys::BufFileRead(self.file, into.as_mut_ptr().cast(), length) };
         assert_eq!(read, length, "a temporary file ended early");

@@ -58,18 +58,36 @@ pub fn await_invalidations(xid: i64) {
 /// Locks the row of one of our tables that has this id, whether or not there is one. Returns
 /// `false` if that would mean waiting and `wait` is not set.
 pub fn row(table: Oid, id: i64, wait: bool) -> bool {
+    let is_granted = object(table, (id as u32, 0), Sharing::Exclusive, wait);
+    accept_invalidations();
+    is_granted
+}
+
+/// Listens to what has been reported of the catalogs.
+pub fn accept_invalidations() {
+    // SAFETY: a transaction is open.
+    unsafe { pg_sys::AcceptInvalidationMessages() }
+}
+
+/// Whether others may hold a lock at the same time, if they too share it.
+#[derive(Clone, Copy)]
+pub enum Sharing {
+    Shared = pg_sys::RowExclusiveLock as isize,
+    Exclusive = pg_sys::ExclusiveLock as isize,
+}
+
+/// Locks whatever two numbers stand for in one of our tables. With zero for the second, that is a row.
+pub fn object(table: Oid, (number, kind): (u32, u16), sharing: Sharing, wait: bool) -> bool {
     // SAFETY: any tag can be locked. No catalog has our table's OID, so the tag is ours alone.
     unsafe {
         let tag = pg_sys::LOCKTAG {
             locktag_field1: pg_sys::MyDatabaseId.to_u32(),
             locktag_field2: table,
-            locktag_field3: id as u32,
-            locktag_field4: 0,
+            locktag_field3: number,
+            locktag_field4: kind,
             locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
             locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
         };
-        let outcome = pg_sys::LockAcquire(&tag, pg_sys::ExclusiveLock as i32, false, !wait);
-        pg_sys::AcceptInvalidationMessages();
-        outcome != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+        pg_sys::LockAcquire(&tag, sharing as i32, false, !wait) != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
     }
 }

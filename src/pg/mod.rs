@@ -60,7 +60,7 @@ pub use packed::Packed;
 pub use relation::Relation;
 pub use routines::{comparator, divide, divide_interval, in_range, interpolate_intervals};
 pub use scan::{IndexScan, Tuple};
-pub use snapshot::Snapshot;
+pub use snapshot::{Horizon, Snapshot};
 pub use time_zone::{
     fixed_length, largest_clock_change, largest_offset, may_lead_back, microseconds_as_compared, seconds_of,
     shifts_evenly, zone,
@@ -96,9 +96,12 @@ fn is_builtin(oid: pgrx::pg_sys::Oid) -> bool {
     oid.to_u32() < pgrx::pg_sys::FirstNormalObjectId
 }
 
+/// The values that are being dropped were left behind by an error.
+static IS_ABANDONING: Local<bool> = Local::new(false);
+
 /// Whether a destructor may call the server.
 fn may_release() -> bool {
-    !std::thread::panicking()
+    !std::thread::panicking() && !IS_ABANDONING.get()
 }
 
 /// Allocates in memory that lasts as long as the current subtransaction.

@@ -139,6 +139,11 @@ impl Relation {
         rows
     }
 
+    /// The number of its columns.
+    pub fn width(&self) -> usize {
+        self.live.len()
+    }
+
     pub fn attributes(&self) -> Vec<Attribute> {
         // SAFETY: the relation is open, and a name is NUL-terminated.
         unsafe {

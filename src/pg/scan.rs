@@ -1,6 +1,7 @@
 //! Reads tables directly, in sequence or through a B-tree. No rights or policies are checked.
 
 use super::datum::{self, DatumLayout, Holder};
+use super::snapshot::Unwatched;
 use super::{Oid, Relation, Snapshot, check_for_interrupts, in_transaction_memory, may_release};
 use crate::batch::{Row, Value};
 use crate::dvm::state::{Address, Condition as Key, Direction, Test};
@@ -35,6 +36,10 @@ impl<'a> Tuple<'a> {
         (0..self.relation.live.len()).map(move |column| self.get(column))
     }
 
+    pub fn width(self) -> usize {
+        self.relation.width()
+    }
+
     pub fn row(self) -> Row {
         self.values().map(Value::into_owned).collect()
     }
@@ -51,11 +56,15 @@ impl Relation {
                 (method.scan_begin.expect(begin), method.scan_getnextslot.expect(next), method.scan_end.expect(end));
             let slot = pg_sys::table_slot_create(self.raw, null_mut());
             let flags = SO_TYPE_SEQSCAN | SO_ALLOW_STRAT | SO_ALLOW_PAGEMODE;
+            let mut unwatched = snapshot.way_around_predicate_locks(self);
+            let scanned = unwatched.as_mut().map_or(snapshot.raw(), Unwatched::scanned);
             let scan =
-                pg_sys::ffi::pg_guard_ffi_boundary(|| begin(self.raw, snapshot.0, 0, null_mut(), null_mut(), flags));
+                pg_sys::ffi::pg_guard_ffi_boundary(|| begin(self.raw, scanned, 0, null_mut(), null_mut(), flags));
             while pg_sys::ffi::pg_guard_ffi_boundary(|| next(scan, pg_sys::ScanDirection::ForwardScanDirection, slot)) {
                 check_for_interrupts();
-                visit(Tuple { slot, relation: self });
+                if unwatched.as_ref().is_none_or(|unwatched| unwatched.sees(slot)) {
+                    visit(Tuple { slot, relation: self });
+                }
             }
             pg_sys::ExecDropSingleTupleTableSlot(slot);
             pg_sys::ffi::pg_guard_ffi_boundary(|| end(scan));
@@ -75,9 +84,7 @@ pub struct IndexScan<'a> {
     relation: &'a Relation,
     index: pg_sys::Relation,
     snapshot: pg_sys::Snapshot,
-    /// What the server scans under, if not `snapshot`, which each row is then tested against. Only
-    /// an MVCC snapshot takes predicate locks.
-    wider: Option<Box<pg_sys::SnapshotData>>,
+    unwatched: Option<Unwatched>,
     slot: *mut pg_sys::TupleTableSlot,
     /// A scan has a fixed number of keys, so there is one for each number that has been used.
     scans: Vec<pg_sys::IndexScanDesc>,
@@ -100,17 +107,11 @@ impl<'a> IndexScan<'a> {
                 (*(*index).rd_index).indrelid == (*relation.raw).rd_id
                     && (*(*index).rd_rel).relam == pg_sys::BTREE_AM_OID
             );
-            let not_dead = || pg_sys::SnapshotData {
-                snapshot_type: pg_sys::SnapshotType::SNAPSHOT_NON_VACUUMABLE,
-                vistest: pg_sys::GlobalVisTestFor(relation.raw),
-                ..Default::default()
-            };
-            let is_heap = (*relation.raw).rd_tableam == pg_sys::GetHeapamTableAmRoutine();
             Self {
                 relation,
                 index,
-                snapshot: snapshot.0,
-                wider: (is_heap && snapshot.would_take_needless_predicate_locks()).then(|| not_dead().into()),
+                snapshot: snapshot.raw(),
+                unwatched: snapshot.way_around_predicate_locks(relation),
                 slot: in_transaction_memory(|| pg_sys::table_slot_create(relation.raw, null_mut())),
                 scans: Vec::new(),
                 current: null_mut(),
@@ -174,7 +175,7 @@ impl<'a> IndexScan<'a> {
         }
         self.scans.resize(self.scans.len().max(keys.len() + 1), null_mut());
         let (scan, count) = (&mut self.scans[keys.len()], keys.len() as i32);
-        let snapshot = self.wider.as_deref_mut().map_or(self.snapshot, std::ptr::from_mut);
+        let snapshot = self.unwatched.as_mut().map_or(self.snapshot, Unwatched::scanned);
         // SAFETY: the scan has that many keys, and their arguments last until the next seek.
         in_transaction_memory(|| unsafe {
             if scan.is_null() {
@@ -197,17 +198,10 @@ impl<'a> IndexScan<'a> {
             self.is_on_row = in_transaction_memory(|| unsafe {
                 pg_sys::index_getnext_slot(self.current, direction as i32, self.slot)
             });
-            if !self.is_on_row || self.wider.is_none() || self.is_visible() {
+            // SAFETY: the slot holds the row that has just been found.
+            if !self.is_on_row || self.unwatched.as_ref().is_none_or(|unwatched| unsafe { unwatched.sees(self.slot) }) {
                 return self.current();
             }
-        }
-    }
-
-    fn is_visible(&self) -> bool {
-        // SAFETY: the slot holds a row of the open table, and the closure nothing that needs dropping.
-        unsafe {
-            let test = (*(*self.relation.raw).rd_tableam).tuple_satisfies_snapshot.expect("a table has the method");
-            pg_sys::ffi::pg_guard_ffi_boundary(|| test(self.relation.raw, self.slot, self.snapshot))
         }
     }
 

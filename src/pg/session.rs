@@ -41,6 +41,13 @@ pub fn without_forced_policies<T>(work: impl FnOnce() -> T) -> T {
     with_identity(user(), pg_sys::SECURITY_NOFORCE_RLS, work)
 }
 
+/// Whether the server is reading tables for its own ends, and so wants them as they are stored: to check
+/// a foreign key, or to copy them to a subscriber.
+pub fn wants_stored_rows() -> bool {
+    // SAFETY: it reads globals.
+    unsafe { pg_sys::InNoForceRLSOperation() || pg_sys::MyBackendType == pg_sys::BackendType::B_WAL_SENDER }
+}
+
 pub fn with_safe_path<T>(work: impl FnOnce() -> T) -> T {
     with_settings([("search_path", "pg_catalog, pg_temp")], work)
 }

@@ -39,6 +39,36 @@ impl Switch {
         GucRegistry::define_bool_guc(name, description, c"", &self.0, by.context(), GucFlags::default());
     }
 
+    /// Like `define`. `on_turning_on` must not fail, and there may be no transaction. Only one setting can have it.
+    pub fn define_watched(
+        &'static self,
+        name: &'static CStr,
+        by: SetBy,
+        description: &'static CStr,
+        on_turning_on: fn(),
+    ) {
+        static WATCHER: super::Local<fn()> = super::Local::new(|| ());
+        unsafe extern "C-unwind" fn assign(is_on: bool, _: *mut std::ffi::c_void) {
+            is_on.then(WATCHER.get());
+        }
+        WATCHER.set(on_turning_on);
+        let (context, flags) = (by.context(), GucFlags::default());
+        // SAFETY: the hook has the server's signature.
+        unsafe {
+            GucRegistry::define_bool_guc_with_hooks(
+                name,
+                description,
+                c"",
+                &self.0,
+                context,
+                flags,
+                None,
+                Some(assign),
+                None,
+            )
+        }
+    }
+
     pub fn get(&self) -> bool {
         self.0.get()
     }

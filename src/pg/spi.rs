@@ -248,7 +248,7 @@ impl Statement {
                     self.plan,
                     null_mut(),
                     std::ptr::null(),
-                    snapshot.0,
+                    snapshot.raw(),
                     null_mut(),
                     false,
                     true,

@@ -1,7 +1,7 @@
 //! The current transaction and its subtransactions.
 
 use super::{catch, text};
-use crate::error::Result;
+use crate::error::{OrRaise, Result};
 use pgrx::pg_sys;
 
 /// Runs `work`, and undoes it if it fails.
@@ -59,6 +59,41 @@ pub fn subtransaction_id() -> u32 {
 pub fn has_fixed_snapshot() -> bool {
     // SAFETY: it reads a global.
     unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 }
+}
+
+pub fn is_serializable() -> bool {
+    // SAFETY: it reads a global.
+    unsafe { pg_sys::XactIsoLevel == pg_sys::XACT_SERIALIZABLE as i32 }
+}
+
+/// Whether parallel workers may be running, or this process is one.
+pub fn is_parallel() -> bool {
+    // SAFETY: it reads a global.
+    unsafe { pg_sys::IsInParallelMode() }
+}
+
+/// Tells apart the portals and subtransactions, whose end closes the files that were opened under them.
+pub fn resource_owner() -> usize {
+    // SAFETY: it reads a global.
+    unsafe { pg_sys::CurrentResourceOwner as usize }
+}
+
+/// The number of the current command, which is noted as one that has written.
+#[inline]
+pub fn writing_command() -> u32 {
+    // SAFETY: a transaction is open, and this is no parallel worker, since it writes.
+    unsafe { pg_sys::GetCurrentCommandId(true) }
+}
+
+/// Makes the transaction read-only while `work` runs.
+pub fn read_only<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: it sets a global, and sets it back.
+    unsafe {
+        let before = std::ptr::replace(&raw mut pg_sys::XactReadOnly, true);
+        let outcome = catch(work);
+        pg_sys::XactReadOnly = before;
+        outcome.or_raise()
+    }
 }
 
 pub fn is_standby() -> bool {

@@ -47,23 +47,6 @@ impl Transient {
         }
     }
 
-    /// # Safety
-    /// `memory` outlives the rows.
-    pub(super) unsafe fn for_rows_of(table: &super::Relation, memory: pg_sys::MemoryContext) -> Self {
-        // SAFETY: the table is open.
-        unsafe {
-            let before = pg_sys::MemoryContextSwitchTo(memory);
-            let rows = Self::with_descriptor(pg_sys::CreateTupleDescCopy((*table.raw).rd_att));
-            pg_sys::MemoryContextSwitchTo(before);
-            rows
-        }
-    }
-
-    /// The caller must end the tuplestore.
-    pub(super) fn into_store(mut self) -> *mut pg_sys::Tuplestorestate {
-        std::mem::replace(&mut self.store, std::ptr::null_mut())
-    }
-
     pub fn push<'a>(&mut self, row: impl IntoIterator<Item = Value<'a>>) {
         let mut count = 0;
         for (position, value) in row.into_iter().enumerate() {
@@ -81,7 +64,7 @@ impl Transient {
 
 impl Drop for Transient {
     fn drop(&mut self) {
-        if may_release() && !self.store.is_null() {
+        if may_release() {
             // SAFETY: no statement is reading it, since that would borrow it.
             unsafe {
                 pg_sys::tuplestore_end(self.store);

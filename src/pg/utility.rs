@@ -16,6 +16,8 @@ pub struct Handlers {
     pub after_new_trigger: fn(Oid),
     /// Is called before a column's type is changed, and gives what rewords the error if that fails.
     pub before_retype: fn() -> Box<dyn FnOnce(Error) -> Error>,
+    /// If so, that is turned off while ALTER TABLE runs, which checks new constraints with queries.
+    pub reads_fresh: fn() -> bool,
 }
 
 static HANDLERS: Local<Option<Handlers>> = Local::new(None);
@@ -79,6 +81,10 @@ unsafe extern "C-unwind" fn utility(
             if let Err(error) = catch(|| pg_sys::ffi::pg_guard_ffi_boundary(|| run(statement))) {
                 reword(error).raise();
             }
+        }),
+        NodeTag::T_AlterTableStmt if (handlers().reads_fresh)() => boundary(|| {
+            let off = [("pg_trickle.fresh_reads", "off")];
+            super::session::with_settings(off, || pg_sys::ffi::pg_guard_ffi_boundary(|| run(statement)))
         }),
         _ => run(statement),
     }

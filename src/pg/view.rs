@@ -4,18 +4,22 @@
 //! Row locks are left out, also those of the views within.
 
 use super::spi::Receiver;
+use super::substitute::Conditions;
 use super::{Oid, query, raw_node, relation, text, with_scratch_memory};
 use crate::batch::Value;
 use pgrx::pg_sys::{self, Query};
 use std::ptr::null_mut;
 
 /// Gives `work` the query after rewriting, and the text that it goes by.
-fn rewritten<T>(view: Oid, work: impl FnOnce(*mut Query, *const std::ffi::c_char) -> T) -> T {
+fn rewritten<T>(view: Oid, conditions: &Conditions, work: impl FnOnce(*mut Query, *const std::ffi::c_char) -> T) -> T {
     // SAFETY: the text is one SELECT of one relation, which is rewritten into one query.
     with_scratch_memory(|| unsafe {
         let sql = format!("SELECT * FROM {}", relation::name(view));
         let select = query::parse_select(&sql);
         raw_node::permissions(select, raw_node::range_entry(select, 1)).requiredPerms = 0;
+        if !conditions.clauses.is_null() {
+            (*(*select).jointree).quals = pg_sys::make_ands_explicit(raw_node::copy(conditions.clauses)).cast();
+        }
         let select = raw_node::items(pg_sys::QueryRewrite(select))[0];
         query::drop_row_locks(select);
         work(select, text::allocate(&sql))
@@ -25,7 +29,7 @@ fn rewritten<T>(view: Oid, work: impl FnOnce(*mut Query, *const std::ffi::c_char
 /// Fails unless the query may be run. Evaluates nothing.
 pub fn check_rights(view: Oid) {
     // SAFETY: the query is the rewriter's.
-    rewritten(view, |select, _| unsafe { has_rights(select, true) });
+    rewritten(view, &Conditions::none(), |select, _| unsafe { has_rights(select, true) });
 }
 
 /// # Safety
@@ -58,14 +62,21 @@ pub(super) unsafe fn may_run(select: *mut Query) -> bool {
 /// The number of rows that the planner expects.
 pub fn estimate(view: Oid) -> f64 {
     // SAFETY: a SELECT has a plan.
-    rewritten(view, |select, sql| unsafe { (*(*pg_sys::pg_plan_query(select, sql, 0, null_mut())).planTree).plan_rows })
+    rewritten(view, &Conditions::none(), |select, sql| unsafe {
+        (*(*pg_sys::pg_plan_query(select, sql, 0, null_mut())).planTree).plan_rows
+    })
 }
 
 /// Visits the rows, under the active snapshot.
 pub fn run(view: Oid, visit: &mut dyn FnMut(&[Value])) {
+    run_where(view, &Conditions::none(), visit);
+}
+
+/// Visits those that satisfy the conditions.
+pub fn run_where(view: Oid, conditions: &Conditions, visit: &mut dyn FnMut(&[Value])) {
     let mut receiver = Receiver::new(visit);
     // SAFETY: this is the executor's own sequence, and the receiver outlives it.
-    rewritten(view, |select, sql| unsafe {
+    rewritten(view, conditions, |select, sql| unsafe {
         let plan = pg_sys::pg_plan_query(select, sql, pg_sys::CURSOR_OPT_PARALLEL_OK as i32, null_mut());
         let (snapshot, receiver) = (pg_sys::GetActiveSnapshot(), (&raw mut receiver).cast());
         let query = pg_sys::CreateQueryDesc(plan, sql, snapshot, null_mut(), receiver, null_mut(), null_mut(), 0);

@@ -24,7 +24,7 @@ impl<'a> Writer<'a> {
         // SAFETY: all is allocated in the executor state, which lasts until the writer is dropped.
         in_transaction_memory(|| unsafe {
             let state = pg_sys::CreateExecutorState();
-            (*state).es_snapshot = snapshot.0;
+            (*state).es_snapshot = snapshot.raw();
             pg_sys::CurrentMemoryContext = (*state).es_query_cxt;
             let target = super::raw_node::make::<pg_sys::ResultRelInfo>(pg_sys::NodeTag::T_ResultRelInfo);
             pg_sys::InitResultRelInfo(target, relation.raw, 0, null_mut(), 0);

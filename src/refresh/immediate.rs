@@ -1,26 +1,20 @@
 //! IMMEDIATE mode. A transaction applies its changes only as it commits, so that it holds no lock
-//! on a stream table while it is open. Until then, it reads the table's query in the table's place.
-//!
-//! A table's error fails the commit only if its owner could have put a trigger on the sources. Any
-//! other table is *stopped* by its error, and so is one that can no longer be kept right. Writers
-//! leave a stopped table to the scheduler, until a refresh of it succeeds.
+//! on a stream table while it is open. Until then, it reads the table with those changes.
 
 use super::order::with_upstream;
 use super::request::Cause;
+use super::standing::{Standing, is_cancel, is_stopped, owner_may_trigger, stop};
 use super::tidy::{has_scheduler, tidy};
 use super::together::together;
-use crate::batch::{Value, Values};
-use crate::capture;
-use crate::catalog::{self, Definition, Failures, Reader};
-use crate::error::{Error, Origin, SqlState};
-use crate::lifecycle::blame::blaming;
+use super::{fresh, side_by_side};
+use crate::capture::{self, StreamTables};
+use crate::catalog::{self, Definition};
+use crate::error::{Error, SqlState};
 use crate::lifecycle::compile::Compiled;
 use crate::pg::hooks::Event;
 use crate::pg::lock::Lock;
-use crate::pg::relation::{self, Privilege};
-use crate::pg::{self, Local, Oid, Relation, Snapshot, substitute, transaction, view};
+use crate::pg::{self, Local, Snapshot, transaction};
 use std::collections::BTreeSet;
-use std::rc::Rc;
 use std::time::Duration;
 
 /// Triggers on stream tables can write to sources in turn, but not for ever.
@@ -33,8 +27,8 @@ const TIDY_PERIOD: i64 = 61;
 static IS_SHIELDED: Local<bool> = Local::new(false);
 
 pub fn install() {
-    capture::on_immediate(substitute_stale);
-    substitute::install(current_rows);
+    capture::on_immediate(|added| fresh::add_stale(with_downstream(added).into_values().collect()));
+    fresh::install();
 }
 
 /// From now until the transaction ends, a stream table's error only stops that table.
@@ -42,48 +36,30 @@ pub fn shield_commit() {
     IS_SHIELDED.set(true);
 }
 
-fn substitute_stale() {
-    substitute::begin(with_downstream(capture::immediate()).iter().map(|definition| definition.result).collect());
-}
-
 /// The IMMEDIATE stream tables that this transaction may have put out of date, through others too.
-pub fn stale() -> BTreeSet<i64> {
-    with_downstream(capture::immediate()).iter().map(|definition| definition.id).collect()
+pub fn stale() -> StreamTables {
+    with_downstream(capture::immediate())
 }
 
-fn with_downstream(ids: BTreeSet<i64>) -> Vec<Definition> {
-    let (mut waiting, mut seen, mut found) = (Vec::from_iter(ids), BTreeSet::new(), Vec::new());
-    while let Some(id) = waiting.pop().filter(|_| catalog::exists()) {
-        if let Some(definition) =
-            seen.insert(id).then(|| Definition::find(id)).flatten().filter(Definition::is_immediate)
-        {
-            waiting.extend(capture::immediate_readers(definition.result));
-            found.push(definition);
+fn with_downstream(tables: StreamTables) -> StreamTables {
+    let (mut waiting, mut found) = (Vec::from_iter(tables), StreamTables::new());
+    while let Some((id, table)) = waiting.pop() {
+        if found.insert(id, table).is_none() {
+            waiting.extend(capture::immediate_readers(table));
         }
     }
     found
 }
 
-/// The rows that the stream table will have once this transaction commits.
-fn current_rows(table: Oid, visit: &mut dyn FnMut(&[Value])) {
-    let Some(definition) = Definition::of_result(table) else { return };
-    let compiled = match standing(&definition, Lock::AccessShare) {
-        Standing::Binding(compiled) => Some(compiled),
-        Standing::Unprivileged(compiled) => Some(compiled).filter(|_| !is_stopped(definition.id)),
-        Standing::Unfit(_) => None,
-    };
-    match compiled {
-        Some(compiled) => {
-            at_commit(|| blaming(&definition, || compiled.as_owner(|| view::run(definition.view, visit))))
-        }
-        None => Relation::open(table, Lock::AccessShare)
-            .scan(&Snapshot::active(), |tuple| visit(&tuple.values().collect::<Values>())),
-    }
+/// Leaves out those that have since been dropped, or taken out of IMMEDIATE mode.
+fn definitions(tables: &StreamTables) -> Vec<Definition> {
+    let ids = tables.keys().filter(|_| catalog::exists());
+    ids.filter_map(|id| Definition::find(*id)).filter(Definition::is_immediate).collect()
 }
 
 /// Says in an error's message which stream table it is of, since the writer named none.
 fn at_commit<T>(work: impl FnOnce() -> T) -> T {
-    pg::catch(work).unwrap_or_else(|mut error| {
+    pg::catch(|| Snapshot::latest().activate(work)).unwrap_or_else(|mut error| {
         if let Some(blame) = &error.particulars.blame {
             error.message = format!("could not maintain stream table {}: {}", blame.name, error.message);
         }
@@ -91,58 +67,12 @@ fn at_commit<T>(work: impl FnOnce() -> T) -> T {
     })
 }
 
-/// What a writer is to do about a stream table.
-enum Standing {
-    /// Maintain it, or fail.
-    Binding(Rc<Compiled>),
-    /// Try to maintain it.
-    Unprivileged(Rc<Compiled>),
-    Unfit(Error),
-}
-
-fn standing(definition: &Definition, lock: Lock) -> Standing {
-    let compile = || Compiled::get(definition.id, lock);
-    match pg::subtransaction(compile).and_then(|compiled| compiled.check_fit().map(|()| compiled)) {
-        Ok(compiled) if compiled.owner_may_trigger => Standing::Binding(compiled),
-        Ok(compiled) => Standing::Unprivileged(compiled),
-        Err(error) if is_cancel(&error) => error.raise(),
-        // That says nothing of the table, and to stop it would break its promise for no reason.
-        Err(error) if !error.state.may_be_avoidable() && owner_may_trigger(definition) => error.raise(),
-        Err(error) => Standing::Unfit(error),
-    }
-}
-
-/// For a stream table that has no plan to tell.
-fn owner_may_trigger(definition: &Definition) -> bool {
-    let readers = Reader::of(definition.id, &Snapshot::latest());
-    relation::owner(definition.result)
-        .is_some_and(|owner| readers.iter().all(|reader| relation::allows(reader.source.0, owner, Privilege::Trigger)))
-}
-
-fn is_cancel(error: &Error) -> bool {
-    (error.state, error.origin) == (SqlState::CANCELED, Origin::Interrupt)
-}
-
-fn is_stopped(id: i64) -> bool {
-    Failures::of(id).consecutive > 0
-}
-
-fn stop(definition: &Definition, error: &Error) {
-    capture::tell_scheduler(definition);
-    if !is_stopped(definition.id) && Definition::try_lock(definition.id) {
-        catalog::record_failure(definition.id, pg::now(), Duration::ZERO, error);
-        let warning = Error::new(SqlState::WARNING, format!("stream table {} has stopped", definition.name()))
-            .detail("It keeps its rows, and catches up once it can be refreshed again.");
-        pg::warning(warning.hint("Its owner finds the cause in last_error of pgtrickle.pgt_status()."));
-    }
-}
-
 /// Stops those that are unfit. Returns the rest, each after those that it reads: first those that
 /// may fail the commit, and then the others.
 fn sort_out(stale: Vec<Definition>) -> [Vec<i64>; 2] {
     let (mut fit, mut unprivileged) = (BTreeSet::new(), BTreeSet::new());
     for definition in &stale {
-        match standing(definition, Lock::RowExclusive) {
+        match Standing::of(definition.id, pg::subtransaction(|| Compiled::get(definition.id, Lock::RowExclusive))) {
             Standing::Unfit(error) => stop(definition, &error),
             Standing::Binding(_) => _ = fit.insert(definition.id),
             Standing::Unprivileged(_) => _ = (fit.insert(definition.id), unprivileged.insert(definition.id)),
@@ -166,18 +96,16 @@ pub fn on_event(event: Event) {
         Event::BeforePrepare => before_prepare(),
         Event::Committed | Event::Prepared | Event::Aborted => {
             IS_SHIELDED.set(false);
-            substitute::end();
+            fresh::end_transaction();
+            fresh::forget();
         }
-        _ => {}
+        Event::SubtransactionAborted { .. } => fresh::forget(),
+        Event::SubtransactionCommitted { .. } => {}
     }
 }
 
 fn before_prepare() {
-    let stale = with_downstream(capture::immediate());
-    if stale.is_empty() {
-        return;
-    }
-    stale.iter().for_each(capture::tell_scheduler);
+    let stale = definitions(&stale());
     if let Some(definition) = stale.iter().find(|definition| owner_may_trigger(definition)) {
         let message = format!(
             "cannot prepare a transaction that has changed a source of IMMEDIATE stream table {}",
@@ -187,33 +115,59 @@ fn before_prepare() {
             .hint("Use refresh mode DIFFERENTIAL with the schedule 0s.")
             .raise();
     }
+    stale.iter().for_each(capture::mark_for_scheduler);
 }
 
 /// Brings up to date the IMMEDIATE tables that the transaction has put out of date.
 pub fn apply() {
     for round in 0.. {
-        let stale = with_downstream(capture::take_immediate());
-        if stale.is_empty() {
+        let changed = capture::take_immediate();
+        if changed.is_empty() || !catalog::exists() {
             return;
         }
+        transaction::next_command();
         if let Err(mismatch) = catalog::check_version() {
+            definitions(&with_downstream(changed)).iter().for_each(capture::mark_for_scheduler);
             return pg::warning(mismatch);
         }
-        transaction::next_command();
         if round == MAX_ROUNDS {
             let error =
                 Error::new(SqlState::TOO_COMPLEX, "triggers on IMMEDIATE stream tables keep changing their sources");
             if !IS_SHIELDED.get() {
                 error.raise();
             }
-            return Snapshot::latest().activate(|| stale.iter().for_each(|definition| stop(definition, &error)));
+            return at_commit(|| {
+                definitions(&with_downstream(changed)).iter().for_each(|definition| stop(definition, &error))
+            });
         }
-        Snapshot::latest().activate(|| at_commit(|| apply_round(stale)));
+        at_commit(|| apply_round(changed));
     }
 }
 
-fn apply_round(stale: Vec<Definition>) {
-    let [binding, others] = sort_out(stale);
+fn apply_round(changed: StreamTables) {
+    if IS_SHIELDED.get() || capture::has_logged() {
+        return take_turn(&with_downstream(changed));
+    }
+    let stale = without_unaffected(changed);
+    if stale.is_empty() || side_by_side::apply(&stale) {
+        // Those that read the ones just written are among them.
+        capture::take_immediate();
+    } else {
+        take_turn(&stale);
+    }
+}
+
+/// The tables with those downstream, less those that the changes in memory cannot affect.
+fn without_unaffected(changed: StreamTables) -> StreamTables {
+    let (unaffected, affected): (StreamTables, _) =
+        changed.into_iter().partition(|(id, _)| side_by_side::is_unaffected(*id));
+    let stale = with_downstream(affected);
+    capture::note_applied(unaffected.into_keys().filter(|id| !stale.contains_key(id)));
+    stale
+}
+
+fn take_turn(stale: &StreamTables) {
+    let [binding, others] = sort_out(definitions(stale));
     if !binding.is_empty() {
         refresh(&binding);
     }
@@ -221,7 +175,7 @@ fn apply_round(stale: Vec<Definition>) {
         // What its triggers write must not fail the commit either.
         shield_commit();
         if is_stopped(id) {
-            capture::tell_scheduler(&Definition::get(id));
+            capture::mark_for_scheduler(&Definition::get(id));
         } else if let Err(error) = pg::subtransaction(|| refresh(&[id])) {
             if is_cancel(&error) { error.raise() } else { stop(&Definition::get(id), &error) }
         }
@@ -229,7 +183,7 @@ fn apply_round(stale: Vec<Definition>) {
 }
 
 fn refresh(ids: &[i64]) {
-    together(ids, Cause::Commit, Duration::ZERO, |_, _| ());
+    fresh::unwatched(|| together(ids, Cause::Commit, Duration::ZERO, |_, _| ()));
     if !has_scheduler() && transaction::xid() % TIDY_PERIOD == 0 {
         ids.iter().copied().for_each(tidy);
     }

@@ -22,7 +22,7 @@ pub fn explain(id: i64) -> serde_json::Value {
             if plan.layouts().is_empty()
                 || Build::find(id).is_some_and(|built| built.fingerprint == compiled.build.fingerprint) =>
         {
-            plan.explain(&measurements, &|query| compiled.statements.estimate(&query))
+            plan.explain(&measurements, &|query| compiled.statements.writing.estimate(&query))
         }
         Ok(_) => {
             let message = format!("stream table {} has no plan until it is refreshed", compiled.definition.name());

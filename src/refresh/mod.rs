@@ -4,13 +4,16 @@
 //! of their ids, and only then takes the one snapshot under which it reads everything. Results,
 //! state and frontiers commit together, so a crash or a cancel loses nothing.
 
+pub mod fresh;
 pub mod immediate;
 pub mod inspect;
 mod on_demand;
 mod order;
 mod request;
 mod result;
+mod side_by_side;
 mod single;
+mod standing;
 mod tidy;
 mod together;
 

@@ -21,7 +21,7 @@ pub fn by_hand<T>(id: i64, then: impl FnOnce(&Compiled, &Snapshot) -> T) -> T {
     let mut ids = with_upstream([id], Lock::RowExclusive, |_| true);
     // Locking an IMMEDIATE table that is up to date would hold up its writers for nothing.
     let is_current = |definition: &Definition| {
-        definition.is_immediate() && !stale.contains(&definition.id) && !backlog(definition).is_due
+        definition.is_immediate() && !stale.contains_key(&definition.id) && !backlog(definition).is_due
     };
     ids.retain(|other| *other == id || !is_current(&Compiled::current(*other, Lock::RowExclusive).definition));
     let result = together(&ids, Cause::Hand, Duration::ZERO, |all, snapshot| then(&all[all.len() - 1], snapshot));

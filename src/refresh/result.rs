@@ -19,6 +19,7 @@ use crate::pg::lock::Lock;
 use crate::pg::session;
 use crate::pg::spi::{self, Named, Statement};
 use crate::pg::{self, Relation, Snapshot, Transient, text};
+use hashbrown::HashSet;
 use std::cell::RefCell;
 
 /// The stream table, with the way in which it is written.
@@ -130,7 +131,33 @@ pub struct SortedChange<'a> {
     pub rows: SortedRows,
 }
 
+/// The stream table, of which only the deletions are noted.
+struct Deletions<'a> {
+    finder: RefCell<Finder<'a>>,
+    addresses: RefCell<HashSet<Address>>,
+}
+
+impl KeyedRows for Deletions<'_> {
+    fn find(&self, row: &[Value], place: Place, visit: &mut dyn FnMut(Address, &[Value]) -> bool) {
+        self.finder.borrow_mut().find(row, place, visit);
+    }
+
+    fn write(&self, old: Option<(Address, &[Value])>, _: Option<&[Value]>) {
+        self.addresses.borrow_mut().extend(old.map(|(address, _)| address));
+    }
+}
+
 impl SortedChange<'_> {
+    /// The stored rows that applying it would delete.
+    pub fn deleted(&self, snapshot: &Snapshot) -> HashSet<Address> {
+        let (storage, table) =
+            (self.compiled.storage(), Relation::open(self.compiled.definition.result, Lock::AccessShare));
+        let finder = Finder::new(&table, storage.result_index, &storage.locator, snapshot).into();
+        let deletions = Deletions { finder, addresses: RefCell::default() };
+        apply(&self.rows, storage.locator.positions(), Pairing::Never, &deletions);
+        deletions.addresses.take()
+    }
+
     pub fn apply(self, snapshot: &Snapshot) -> Counts {
         let Self { compiled, rows } = self;
         if rows.count == 0 {
@@ -138,7 +165,7 @@ impl SortedChange<'_> {
         }
         let table = Relation::open(compiled.definition.result, Lock::RowExclusive);
         let write = |pairing| write(compiled, &table, &rows, pairing, snapshot);
-        if !compiled.storage().has_unique_index {
+        if !compiled.storage().has_other_constraint {
             return write(Pairing::ByKey);
         }
         // While ranks shift, say, two rows can have the same value for a moment.
@@ -166,7 +193,7 @@ fn write(compiled: &Compiled, table: &Relation, rows: &SortedRows, pairing: Pair
     let target = Target { finder: finder.into(), writer: way.into() };
     let counts = apply(rows, compiled.locator.positions(), pairing, &target);
     if let Way::Merge(source) = target.writer.into_inner() {
-        merge(compiled, table, &source, snapshot);
+        super::fresh::watched(|| merge(compiled, table, &source, snapshot));
     }
     snapshot.advance();
     counts
@@ -204,7 +231,7 @@ fn merge(compiled: &Compiled, table: &Relation, source: &Merge, snapshot: &Snaps
         // Only a nested loop takes the rows in their order. Users' triggers plan as ever.
         let statement = session::with_settings([("enable_hashjoin", "off"), ("enable_mergejoin", "off")], || {
             let prepare = || Statement::prepare(&sql, &named, TRUSTED);
-            let statement = compiled.statements.get(format!("{} {sql}", source.rows.ilog2() / 2), prepare);
+            let statement = compiled.statements.writing.get(format!("{} {sql}", source.rows.ilog2() / 2), prepare);
             statement.estimate(&named);
             statement
         });

@@ -14,13 +14,13 @@ use crate::dvm::state::Counts;
 use crate::error::{Error, Result};
 use crate::host::pending::{self, Pending};
 use crate::host::routines::workspace;
-use crate::host::{DELTA_SETTINGS, ServerHost, direct};
+use crate::host::{DELTA_SETTINGS, ServerHost, Writing, direct};
 use crate::lifecycle::blame::warn_of_bug;
 use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::storage;
 use crate::pg::lock::Lock;
 use crate::pg::progress::{Phase, Progress};
-use crate::pg::{self, Relation, Snapshot, session, transaction};
+use crate::pg::{self, Horizon, Relation, Snapshot, session, transaction};
 use crate::settings;
 use std::time::Instant;
 
@@ -65,7 +65,9 @@ struct Refresh<'a> {
 
 impl Refresh<'_> {
     fn host(&self) -> ServerHost<'_> {
-        ServerHost::new(self.compiled.storage(), &self.compiled.scans, &self.compiled.statements, self.pending)
+        let Compiled { scans, statements, .. } = self.compiled;
+        let statements = if super::fresh::is_unwatched() { &statements.unwatched } else { &statements.writing };
+        ServerHost::new(self.compiled.storage(), scans, statements, self.pending, self.snapshot, Writing::Alone)
     }
 
     /// Runs `work` so that it can be undone. Returns the error if another way might avoid it.
@@ -155,7 +157,7 @@ impl Refresh<'_> {
 
 /// Until it is measured: the cost of a changed row in a differential refresh, over that of a row in
 /// a recompute.
-fn prior_ratio(plan: &Plan) -> f64 {
+pub fn prior_ratio(plan: &Plan) -> f64 {
     let is_vectorized = plan.stateful().all(|(description, _)| description.is_vectorized);
     if !plan.layouts().is_empty() && is_vectorized { 0.2 } else { 2.0 }
 }
@@ -192,6 +194,7 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
         (Ok(plan), _) => {
             let may_fan_out = settings::PARALLEL_DELTA_FAN_OUT.get()
                 && compiled.is_parallel_safe
+                && !super::fresh::is_unwatched()
                 && pending.changes().len() > 1
                 && !is_in_diamond(id);
             refresh.differential(plan, if may_fan_out { settings::PARALLEL_FAN_OUT_MAX.get() as usize } else { 0 })
@@ -214,7 +217,7 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
     if compiled.parses_times && outcome.state_is_stale != frontier.position.state_is_stale {
         capture::note_catalog_change();
     }
-    let (xmax, running) = snapshot.horizon();
+    let Horizon { xmax, running } = snapshot.horizon();
     frontier.position =
         Position { xmax, running, refresher: (transaction::xid(), sequence), state_is_stale: outcome.state_is_stale };
     frontier.data_timestamp = Some(data_timestamp(compiled, request));

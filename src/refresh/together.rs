@@ -28,7 +28,7 @@ pub fn together<T>(
     let request =
         Request { ids, cause, queue_wait, taken_at: if is_fixed { transaction::start() } else { pg::now() }, is_fixed };
     snapshot.activate(|| {
-        pg::substitute::suspended(|| {
+        super::fresh::suspended(|| {
             for (position, compiled) in all.iter().enumerate() {
                 let refresh = || {
                     pg::with_scratch_memory(|| {

@@ -87,6 +87,7 @@ impl Runner {
         let mut run = Run {
             db: self.database.another(),
             mode: self.variant.mode,
+            reads_fresh: self.variant.mode == Mode::Differential && self.variant.settings.is_empty(),
             case,
             when: "at creation".into(),
             recomputed: None,
@@ -110,6 +111,8 @@ impl Runner {
 struct Run<'a> {
     db: Session,
     mode: Mode,
+    /// Before each refresh, the tables are also compared under `pg_trickle.fresh_reads`.
+    reads_fresh: bool,
     case: &'a Case,
     when: String,
     /// The first needless recompute. It is reported last, since a wrong result matters more.
@@ -160,6 +163,9 @@ impl Run<'_> {
 
     fn refresh_all(&mut self, may_recompute: bool) -> Result<(), Failure> {
         let may_recompute = may_recompute || self.mode == Mode::Full || self.case.has("may-recompute");
+        if self.reads_fresh {
+            self.compare_fresh(may_recompute)?;
+        }
         for stream in self.case.streams() {
             if self.mode != Mode::Immediate {
                 self.blame(Fault::Error, stream.name, self.db.try_run(&stream.refresh_sql()))?;
@@ -167,6 +173,24 @@ impl Run<'_> {
             self.compare(stream)?;
         }
         self.case.streams().try_for_each(|stream| self.check_history(stream, may_recompute))
+    }
+
+    fn compare_fresh(&mut self, may_recompute: bool) -> Result<(), Failure> {
+        let begin = "BEGIN READ ONLY; SET LOCAL pg_trickle.fresh_reads = on";
+        self.blame(Fault::Error, "fresh read", self.db.try_run(begin))?;
+        for stream in self.case.streams() {
+            self.compare(stream)
+                .map_err(|failure| Failure { detail: format!("read fresh, {}", failure.detail), ..failure })?;
+            let method = self.db.fresh_method(stream);
+            if !may_recompute
+                && method != "pending changes"
+                && !method.contains("too many")
+                && !method.contains("that it reads")
+            {
+                self.recomputed = self.recomputed.take().or(Some(self.failure(Fault::Recomputed, stream.name, method)));
+            }
+        }
+        self.blame(Fault::Error, "fresh read", self.db.try_run("COMMIT")).map(drop)
     }
 
     fn check_history(&mut self, stream: Stream, may_recompute: bool) -> Result<(), Failure> {

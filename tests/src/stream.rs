@@ -156,6 +156,13 @@ impl Session {
         serde_json::from_str(&text).expect("the plan is JSON")
     }
 
+    /// How EXPLAIN says that it is read, with `pg_trickle.fresh_reads` on.
+    #[track_caller]
+    pub fn fresh_method(&self, stream: Stream) -> String {
+        let lines = self.values(&format!("EXPLAIN TABLE {}", stream.name));
+        lines.iter().find_map(|line| line.trim().strip_prefix("Method: ")).expect("the plan has a method").into()
+    }
+
     /// Asserts that the table equals its query, without refreshing it.
     #[track_caller]
     pub fn assert_current(&self, stream: Stream) {

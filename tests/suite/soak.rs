@@ -11,15 +11,17 @@ use crate::support::bank;
 
 const KILLS: u32 = 20;
 
-/// Audits the totals and cancels refreshes, scheduled and by hand, for a while.
+/// Audits the totals, and cancels fresh reads and refreshes, scheduled and by hand, for a while.
 fn disturb(cluster: &Cluster, span: Duration, rng: &mut fastrand::Rng) {
     let (db, start) = (cluster.session(), Instant::now());
     while start.elapsed() < span {
         bank::audit(&db).expect("the tables are readable");
+        bank::audit_fresh(&db);
         let stream = bank::STREAMS[rng.usize(..bank::STREAMS.len())];
-        let refresh = format!("SET statement_timeout = {}; {}", rng.u32(1..30), stream.refresh_sql());
-        if let Err(error) = db.another().try_run(&refresh) {
-            error.assert_code("57014");
+        for sql in [stream.refresh_sql(), format!("SET pg_trickle.fresh_reads = on; TABLE {}", stream.name)] {
+            if let Err(error) = db.another().try_run(&format!("SET statement_timeout = {}; {sql}", rng.u32(1..30))) {
+                error.assert_code("57014");
+            }
         }
         if rng.u32(..20) == 0 {
             db.run("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE backend_type ~* 'trickle' AND xact_start IS NOT NULL");

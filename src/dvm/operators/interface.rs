@@ -35,6 +35,12 @@ pub trait Operator {
         Filled::default()
     }
 
+    /// Whether a step reads no rows but its deltas, and those that it claims. Steps of different
+    /// transactions then give the same in any order, and can run side by side.
+    fn commutes(&self) -> bool {
+        false
+    }
+
     /// The nodes in which it looks rows up, each with the columns that it goes by, so that those can be
     /// indexed. Those that a join's predicates compare need no mention.
     fn lookups(&self) -> Vec<(NodeId, Paths)> {

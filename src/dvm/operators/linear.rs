@@ -12,6 +12,7 @@ pub struct RowByRow {
     input: NodeId,
     definition: Select,
     columns: Vec<Column>,
+    is_lateral: bool,
 }
 
 impl RowByRow {
@@ -22,6 +23,7 @@ impl RowByRow {
             input: node.inputs[0],
             definition: context.definition(id),
             columns: context.columns(id),
+            is_lateral: node.inputs.len() > 1,
         }
     }
 }
@@ -33,6 +35,10 @@ impl Operator for RowByRow {
 
     fn step(&self, changes: &[Option<Delta>], work: &mut Work) -> Option<Delta> {
         work.sum([self.definition.over(changes[0].as_ref()?).weighted(WEIGHT)], &self.columns)
+    }
+
+    fn commutes(&self) -> bool {
+        !self.is_lateral
     }
 
     fn describe(&self) -> Description {
@@ -81,6 +87,10 @@ impl Operator for UnionAll {
             Select::of(delta).compute_each(self.sources.iter().map(|(new, from)| (new, &from[input]))).weighted(WEIGHT)
         };
         work.sum(changed.into_iter().map(branch), &Vec::from_iter(self.sources.iter().map(|(new, _)| new.clone())))
+    }
+
+    fn commutes(&self) -> bool {
+        true
     }
 
     fn describe(&self) -> Description {

@@ -54,6 +54,10 @@ impl Operator for LogScan {
         work.finish(rows, &self.columns)
     }
 
+    fn commutes(&self) -> bool {
+        true
+    }
+
     fn describe(&self) -> Description {
         Description::new("Scan", "change_log")
     }

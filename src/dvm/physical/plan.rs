@@ -111,6 +111,11 @@ impl Plan {
         self.result_key().is_none_or(|known| key.iter().all(|position| known.contains(position)))
     }
 
+    /// Whether refreshes with different changes can run side by side.
+    pub fn commutes(&self) -> bool {
+        self.turns.iter().all(|turn| self.operators[&turn.id].commutes())
+    }
+
     /// The result's rows, from the states as they are.
     pub fn rows(&self) -> Select {
         Select::of(&self.context.planned[&self.context.root]).select(&self.context.result)

@@ -69,6 +69,12 @@ impl<'a> Run<'a> {
         self.visit_result(deltas.remove(&root), visit);
     }
 
+    /// Whether the changes of these scans all cancel out, or fail their first filters. It reads and
+    /// writes nothing else.
+    pub fn ignores(&mut self, mut scans: impl Iterator<Item = NodeId>) -> bool {
+        scans.all(|id| !self.plan.layouts().contains_key(&id) && self.step(id, &[]).is_none())
+    }
+
     pub(super) fn take_turn(&mut self, turn: &Turn, deltas: &mut HashMap<NodeId, Delta>) {
         let mut changes: Vec<_> = turn.reads.iter().map(|input| deltas.get(input).cloned()).collect();
         turn.releases.iter().for_each(|input| _ = deltas.remove(input));

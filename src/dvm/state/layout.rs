@@ -178,6 +178,11 @@ impl Layout {
         columns.into_iter().map(|column| self.position(column)).collect()
     }
 
+    /// The position of an extra in the state's rows.
+    pub fn extra(&self, extra: Extra) -> usize {
+        self.columns.len() + self.extras.iter().position(|(held, _)| *held == extra).expect("the state has the extra")
+    }
+
     /// Of the columns, and then of the extras.
     pub fn types(&self) -> Vec<Rc<Type>> {
         self.columns.iter().map(|column| &column.ty).chain(self.extras.iter().map(|(_, ty)| ty)).cloned().collect()

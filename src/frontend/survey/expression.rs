@@ -209,7 +209,7 @@ impl<'a> Surveyor<'a> {
             Dependence::Today => self.note(reads_today(result)),
             Dependence::Unseen if lookup::builtin_name(function) == "pg_has_role" && self.depends_on_roles(false) => {}
             Dependence::Unseen if self.declaration(function).is_unaccent => self.uses_any_text_search = true,
-            Dependence::Unseen => self.note(self.distrust(function)),
+            Dependence::Unseen => self.distrust(function),
         }
     }
 
@@ -257,6 +257,7 @@ impl<'a> Surveyor<'a> {
             Dependence::Today => self.note(reads_today(ty)),
             _ => {
                 let what = format!("a conversion of {} by {}", lookup::type_sql(ty), volatility::describe(function));
+                self.survey.calls_distrusted = true;
                 self.note(Obstacle::Unseen(what));
             }
         }

@@ -161,12 +161,13 @@ impl<'a> Surveyor<'a> {
         }
     }
 
-    /// Why the function is not trusted, and what would change that.
-    pub fn distrust(&self, function: Oid) -> Obstacle {
+    /// Notes why the function is not trusted, and what would change that.
+    pub fn distrust(&mut self, function: Oid) {
+        self.survey.calls_distrusted = true;
         let command = format!("ALTER FUNCTION {} IMMUTABLE", lookup::function_signature(function));
         let advice =
             (!lookup::is_builtin(function)).then(|| format!(" (if it depends on its arguments alone, run: {command})"));
-        Obstacle::Unseen(volatility::describe(function) + &advice.unwrap_or_default())
+        self.note(Obstacle::Unseen(volatility::describe(function) + &advice.unwrap_or_default()));
     }
 }
 

@@ -52,6 +52,8 @@ pub struct Survey {
     /// It makes times of text, and so reads the clock while that says `now` or the like.
     pub parses_times: bool,
     pub inlined_calls: usize,
+    /// It calls a function that may depend on anything, the session included.
+    pub calls_distrusted: bool,
     /// A policy that applies to the owner, and whose outcome is up to the session.
     pub session_policy: Option<String>,
     pub is_parallel_safe: bool,

@@ -37,6 +37,7 @@ pub struct Board {
     /// The stream tables that each seat's worker is to refresh or audit, in order.
     members: ArrayVec<(u32, i64), 16384>,
     seats_made: u32,
+    pub tallies: super::tallies::Tallies,
 }
 
 /// One database's part of the board.

@@ -9,6 +9,7 @@ mod launcher;
 mod pool;
 mod prepared;
 mod slots;
+mod tallies;
 mod worker;
 
 use std::time::{Duration, Instant};
@@ -42,8 +43,9 @@ pub fn init() {
 
 /// Tells the database's scheduler of a commit, or has the launcher start one.
 fn announce(committed: &Committed) {
-    let oid = databases::current();
+    let (oid, time) = (databases::current(), crate::pg::now());
     let sleeper = BOARD.with(|board| {
+        committed.tallies.iter().for_each(|tally| board.tallies.add(oid, tally, time));
         let launcher = board.launcher;
         let Some(database) = board.enter(oid) else {
             board.overflowed = true;
@@ -60,6 +62,11 @@ fn announce(committed: &Committed) {
     if let Some(process) = sleeper.flatten() {
         process.wake();
     }
+}
+
+/// What the commits that have run side by side have done to a stream table of the current database.
+pub fn totals(id: i64) -> Option<tallies::Totals> {
+    BOARD.with(|board| board.tallies.of(databases::current(), id))?
 }
 
 /// The scheduler's state, for the current database.

@@ -59,6 +59,13 @@ pub fn audit(db: &Session) -> Result<(), SqlError> {
     Ok(())
 }
 
+/// Asserts that each stream table, read fresh, equals its query under the same snapshot.
+pub fn audit_fresh(db: &Session) {
+    db.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL pg_trickle.fresh_reads = on");
+    STREAMS.into_iter().for_each(|stream| db.assert_current(stream));
+    db.run("COMMIT");
+}
+
 /// Runs `foreground` while each writer calls `write` over and over with a session of its own.
 pub fn beside_writers(db: &Session, write: impl Fn(&mut Session, u64, &mut Rng) + Sync, foreground: impl FnOnce()) {
     /// Stops the writers even if the foreground panics.

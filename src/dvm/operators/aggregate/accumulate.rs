@@ -120,6 +120,7 @@ impl Operator for Accumulate {
         };
         let accumulators = self.aggregate.accumulators(work.evaluate);
         let changes = Some(self.reduce(&accumulators, feed, work)).filter(|changes| changes.count > 0)?;
+        work.inputs.claim(&self.layout, &changes);
         if let Some(in_result) = &self.in_result {
             let mut output = None;
             work.inputs
@@ -134,6 +135,10 @@ impl Operator for Accumulate {
             output = self.fold(&accumulators, &groups, output, work).output;
         }
         work.finish(output?, &self.output)
+    }
+
+    fn commutes(&self) -> bool {
+        !self.aggregate.may_reread()
     }
 
     fn describe(&self) -> Description {

@@ -1,10 +1,14 @@
 //! Weighted rows, sorted and consolidated within a memory budget.
 
+mod cursor;
+mod runs;
+
+pub use cursor::RowCursor;
+
+use super::memory;
 use super::value::{Image, Value};
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use runs::Runs;
 use std::hash::BuildHasher;
-use std::ops::Range;
 
 /// A temporary file of blocks, which are written once and then read by any number of readers.
 pub trait BlockFile {
@@ -33,7 +37,6 @@ pub struct Item<'a> {
     pub weight: i64,
 }
 
-const BLOCK_BYTES: usize = 16 << 10;
 const BLOCK_ROWS: usize = 1024;
 const RECENT_ROWS: usize = 4096;
 const HEADER_BYTES: usize = 24;
@@ -44,6 +47,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn write(&self, block: &mut Vec<u8>) {
+        memory::reserve(block, HEADER_BYTES + self.image.len());
         block.extend(self.place.0.to_ne_bytes());
         block.extend(self.weight.to_ne_bytes());
         block.extend(self.place.1.to_ne_bytes());
@@ -115,6 +119,7 @@ impl Unspilled {
             }
             *latest = self.entries.len() as u32;
         }
+        memory::reserve(&mut self.entries, 1);
         self.entries.push(new);
     }
 
@@ -133,43 +138,11 @@ impl Unspilled {
     }
 }
 
-/// Writes sorted items to a file, in blocks that never part the rows of a place.
-struct Spill {
-    workspace: Workspace,
-    file: Box<dyn BlockFile>,
-    block: Vec<u8>,
-    last: Place,
-}
-
-impl Spill {
-    fn new(workspace: Workspace) -> Self {
-        Self { workspace, file: (workspace.new_file)(), block: Vec::new(), last: (0, 0) }
-    }
-
-    fn push(&mut self, item: Item) {
-        if self.block.len() >= BLOCK_BYTES && item.place != self.last {
-            self.end_block();
-        }
-        self.last = item.place;
-        item.write(&mut self.block);
-    }
-
-    fn end_block(&mut self) {
-        (self.workspace.check_for_interrupts)();
-        if !self.block.is_empty() {
-            self.file.append(&self.block);
-            self.block.clear();
-        }
-    }
-}
-
 /// Adds up weighted rows.
 pub struct Sorter {
     memory: Unspilled,
     workspace: Workspace,
-    spill: Option<Spill>,
-    /// The blocks of each sorted run.
-    runs: Vec<Range<usize>>,
+    runs: Option<Runs>,
     peak: usize,
     has_deletions: bool,
     leading: usize,
@@ -182,8 +155,7 @@ impl Sorter {
 
     /// One in which the value at this position leads, and not the first.
     pub fn by(leading: usize, workspace: Workspace) -> Self {
-        let (memory, runs) = Default::default();
-        Self { memory, workspace, spill: None, runs, peak: 0, has_deletions: false, leading }
+        Self { memory: Unspilled::default(), workspace, runs: None, peak: 0, has_deletions: false, leading }
     }
 
     /// Rows sort by their leading value, or by its first bytes, which keeps lookups by it in index order.
@@ -215,7 +187,7 @@ impl Sorter {
 
     pub fn push_item(&mut self, item: Item) {
         let offset = self.memory.images.len();
-        self.memory.images.extend_from_slice(item.image);
+        memory::append(&mut self.memory.images, item.image);
         self.enter(item.place, offset, item.weight);
     }
 
@@ -233,17 +205,15 @@ impl Sorter {
     fn spill(&mut self) {
         self.peak = self.peak.max(self.memory.size());
         self.memory.consolidate();
-        let spill = self.spill.get_or_insert_with(|| Spill::new(self.workspace));
-        let start = spill.file.blocks();
-        self.memory.entries.drain(..).for_each(|entry| spill.push(entry.item(&self.memory.images)));
-        spill.end_block();
-        self.runs.push(start..spill.file.blocks());
+        let runs = self.runs.get_or_insert_with(|| Runs::new(self.workspace));
+        self.memory.entries.drain(..).for_each(|entry| runs.push(entry.item(&self.memory.images)));
+        runs.end_run();
         self.memory.images.clear();
     }
 
     pub fn finish(mut self) -> SortedRows {
         let (may_delete, workspace) = (self.has_deletions, self.workspace);
-        if self.spill.is_none() {
+        if self.runs.is_none() {
             let peak = self.memory.size();
             self.memory.consolidate();
             return SortedRows {
@@ -253,82 +223,24 @@ impl Sorter {
                 workspace,
                 memory: self.memory,
                 file: None,
+                block_starts: Vec::new(),
             };
         }
-        self.spill();
-        let runs = self.spill.take().expect("rows were spilled");
-        let (file, count) = merge(&*runs.file, &self.runs, workspace);
-        SortedRows { count, peak: self.peak, may_delete, workspace, memory: Unspilled::default(), file: Some(file) }
-    }
-}
-
-/// A sorted run, on its next item.
-#[derive(Default)]
-struct SortedRun {
-    block: Vec<u8>,
-    offset: usize,
-    rest: Range<usize>,
-}
-
-impl SortedRun {
-    fn item(&self) -> Item<'_> {
-        Item::read(&mut &self.block[self.offset..]).expect("the cursor is on an item")
-    }
-
-    /// Reads the next block if this one is done. Returns whether there is an item.
-    fn fill(&mut self, file: &dyn BlockFile) -> bool {
-        self.offset < self.block.len() || {
-            self.offset = 0;
-            self.rest.next().map(|block| file.read(block, &mut self.block)).is_some()
+        if !self.memory.entries.is_empty() {
+            self.spill();
+        }
+        self.memory = Unspilled::default();
+        let Runs { file, block_starts, count, .. } = self.runs.take().expect("rows were spilled").merged();
+        SortedRows {
+            count,
+            peak: self.peak,
+            may_delete,
+            workspace,
+            memory: self.memory,
+            file: Some(file),
+            block_starts,
         }
     }
-}
-
-impl Ord for SortedRun {
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        self.item().cmp(&other.item())
-    }
-}
-
-impl PartialOrd for SortedRun {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for SortedRun {
-    fn eq(&self, other: &Self) -> bool {
-        self.item() == other.item()
-    }
-}
-
-impl Eq for SortedRun {}
-
-fn merge(file: &dyn BlockFile, runs: &[Range<usize>], workspace: Workspace) -> (Box<dyn BlockFile>, u64) {
-    let cursors = runs.iter().map(|run| SortedRun { rest: run.clone(), ..SortedRun::default() });
-    let mut heap: BinaryHeap<_> =
-        cursors.filter_map(|mut cursor| cursor.fill(file).then_some(Reverse(cursor))).collect();
-    let (mut merged, mut count, mut image) = (Spill::new(workspace), 0, Vec::new());
-    while let Some(Reverse(least)) = heap.peek() {
-        let (place, mut weight) = (least.item().place, 0);
-        least.item().image.clone_into(&mut image);
-        while let Some(mut top) =
-            heap.peek_mut().filter(|top| top.0.item().place == place && top.0.item().image == image)
-        {
-            weight += top.0.item().weight;
-            top.0.offset += HEADER_BYTES + image.len();
-            if !top.0.fill(file) {
-                std::collections::binary_heap::PeekMut::pop(top);
-            }
-        }
-        (workspace.check_for_interrupts)();
-        if weight != 0 {
-            merged.push(Item { place, image: &image, weight });
-            count += 1;
-        }
-    }
-    merged.end_block();
-    (merged.file, count)
 }
 
 /// Distinct rows, none of weight zero.
@@ -338,9 +250,11 @@ pub struct SortedRows {
     pub peak: usize,
     /// If not, every weight is positive.
     pub may_delete: bool,
-    workspace: Workspace,
+    pub workspace: Workspace,
     memory: Unspilled,
     file: Option<Box<dyn BlockFile>>,
+    /// The first word of the place that each block of the file begins with.
+    block_starts: Vec<i64>,
 }
 
 impl SortedRows {
