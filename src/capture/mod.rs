@@ -77,9 +77,11 @@ fn current<T>(work: impl FnOnce(&mut Transaction) -> T) -> T {
 
 /// Called once, as the library is loaded.
 pub fn install() {
-    // Users' triggers can fire before ours does, and read an IMMEDIATE table.
-    let statement = |relation| Captured::of(relation).iter().for_each(note_readers);
-    written_row::install(Handlers { is_allowed: triggers::may_create, row: capture_row, statement });
+    written_row::install(Handlers {
+        is_allowed: triggers::may_create,
+        row: capture_row,
+        statement: capture_truncation,
+    });
 }
 
 /// `tell` is called after each commit or prepare that has something to tell, and must not fail.
@@ -191,13 +193,16 @@ fn capture_row(row: &WrittenRow) {
     }
 }
 
-/// The body of the capture triggers. A row gets here only if its trigger has no WHEN clause, as in 0.1.0.
-pub fn fire(firing: &Firing) {
-    match (firing.row(), Captured::of(firing.relation())) {
-        (Some(row), _) => capture_row(&row),
-        (None, Some(captured)) => mark_relation(&captured, "a source was truncated"),
-        (None, None) => note_unread(firing.relation()),
+fn capture_truncation(relation: Oid) {
+    match Captured::of(relation) {
+        Some(captured) => mark_relation(&captured, "a source was truncated"),
+        None => note_unread(relation),
     }
+}
+
+/// The body of the capture triggers. They fire only if they have no WHEN clause, as in 0.1.0.
+pub fn fire(firing: &Firing) {
+    firing.row().map_or_else(|| capture_truncation(firing.relation()), |row| capture_row(&row));
 }
 
 /// The relation may be a child that was given its parent's triggers and fired no event trigger, as
@@ -257,13 +262,20 @@ fn mark_relation(captured: &Rc<Captured>, reason: &str) {
 pub fn mark(definition: &Definition, reason: Option<&str>) {
     note_immediate(definition.is_immediate().then_some((definition.id, definition.result)).into_iter().collect());
     note_catalog_change();
-    append(definition.view, 0, reason, None);
+    append_mark(definition, reason);
 }
 
 /// The same with no reason, and an IMMEDIATE table too is left to the scheduler or its next writer.
 /// Whoever leaves log rows that such a table has not had must call this.
 pub fn mark_for_scheduler(definition: &Definition) {
-    append(definition.view, 0, None, None);
+    append_mark(definition, None);
+}
+
+fn append_mark(definition: &Definition, reason: Option<&str>) {
+    if definition.is_immediate() {
+        catalog::settled::unsettle();
+    }
+    append(definition.view, 0, reason, None);
 }
 
 fn append(relation: Oid, rows: usize, reason: Option<&str>, batch: Option<(&[u8], &[i64])>) {

@@ -92,18 +92,32 @@ fn decode<T: DeserializeOwned>(value: &Value) -> Option<T> {
 
 impl Frontier {
     pub fn find(id: i64, snapshot: &Snapshot) -> Option<Self> {
-        let row = FRONTIERS.rows_under(snapshot, &[id.into()]).pop()?;
-        let position = decode(&row[3]);
-        Some(Self {
-            data_timestamp: row[1].word(),
-            recompute: text::of(&row[2]).or_else(|| position.is_none().then(|| "its frontier is damaged".into())),
-            position: position.unwrap_or_default(),
-            statistics: decode(&row[4]).unwrap_or_default(),
+        Self::read(id, snapshot, true)
+    }
+
+    /// The same, with no statistics.
+    pub fn without_statistics(id: i64, snapshot: &Snapshot) -> Option<Self> {
+        Self::read(id, snapshot, false)
+    }
+
+    fn read(id: i64, snapshot: &Snapshot, with_statistics: bool) -> Option<Self> {
+        FRONTIERS.first(snapshot, &[id.into()], |row| {
+            let position = decode(&row.get(3));
+            Self {
+                data_timestamp: row.get(1).word(),
+                recompute: text::of(&row.get(2))
+                    .or_else(|| position.is_none().then(|| "its frontier is damaged".into())),
+                position: position.unwrap_or_default(),
+                statistics: with_statistics.then(|| decode(&row.get(4))).flatten().unwrap_or_default(),
+            }
         })
     }
 
     /// The caller holds the stream table's lock.
     pub fn store(&self, id: i64) {
+        if self.recompute.is_some() || self.position.state_is_stale {
+            super::settled::unsettle();
+        }
         let recompute = self.recompute.as_deref().map_or(Value::Null, text::value);
         let data_timestamp = self.data_timestamp.map_or(Value::Null, Value::Word);
         FRONTIERS.put(1, &[id.into(), data_timestamp, recompute, encode(&self.position), encode(&self.statistics)]);

@@ -7,6 +7,7 @@ mod definition;
 pub mod dump;
 mod frontier;
 pub mod history;
+pub mod settled;
 mod table;
 
 pub use build::{Build, Dependencies, Reader, Spreads, dependencies, dependencies_under, dependents, set_dependencies};
@@ -22,7 +23,7 @@ use crate::pg::{Local, Oid, extension, relation, session, spi, text};
 
 /// Whether the extension is installed in this database.
 pub fn exists() -> bool {
-    extension::relation(definition::DEFINITIONS.0).is_some()
+    table::remembered(definition::DEFINITIONS.0, extension::relation).is_some()
 }
 
 pub fn is_table_of_definitions(relation: Oid) -> bool {

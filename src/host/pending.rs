@@ -4,7 +4,7 @@ use crate::batch::codec::{self, Field};
 use crate::batch::sorted::SortedRows;
 use crate::batch::{Batch, BatchBuilder, Values, pick};
 use crate::capture::{self, Log};
-use crate::catalog::{Build, Definition, Frontier, Position, Reader};
+use crate::catalog::{Build, Definition, Frontier, Position, Reader, settled};
 use crate::dvm::cost::Load;
 use crate::error::{Error, OrRaise};
 use crate::pg::lock::Lock;
@@ -55,17 +55,22 @@ impl<'a> Pending<'a> {
         Self { log: None, snapshot, readers, oldest: None, reason: None, reads_unlogged: false, unstored }
     }
 
-    /// For an IMMEDIATE table, unless the sources' logs may hold something for it. They do not if it has no
-    /// mark, and this transaction has logged nothing.
+    /// For an IMMEDIATE table, unless more may be pending than the changes that the transaction has yet to log.
+    /// Whoever leaves anything in the sources' logs for such a table also leaves a mark.
     pub fn only_own(
         definition: &Definition,
+        build: &Build,
         readers: &[Reader],
-        position: &Position,
         snapshot: &'a Snapshot,
     ) -> Option<Self> {
-        let is_current =
-            !capture::has_logged() && Self::of(definition, Vec::new(), position, snapshot).oldest.is_none();
-        is_current.then(|| Self::unlogged(readers, snapshot))
+        let has_no_mark =
+            |frontier: Frontier| Self::of(definition, Vec::new(), &frontier.position, snapshot).oldest.is_none();
+        let frontier = || {
+            Frontier::without_statistics(definition.id, snapshot).filter(|found| found.is_usable(definition.id, build))
+        };
+        let is_settled =
+            || settled::is_settled(definition.id, &snapshot.horizon(), || frontier().is_some_and(has_no_mark));
+        (!capture::has_logged() && is_settled()).then(|| Self::unlogged(readers, snapshot))
     }
 
     /// Just the changes that the transaction has yet to log.

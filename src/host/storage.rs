@@ -23,7 +23,11 @@ pub struct Storage {
     pub is_found_by_key: bool,
     /// By name.
     pub states: BTreeMap<String, Oid>,
+    /// Writing to the stream table evaluates nothing of a user's: no check, and no expression of an index.
+    pub is_inert: bool,
     pub readers: Vec<Reader>,
+    /// The sources on which a user's trigger has a WHEN clause, which may run before a row is captured.
+    pub with_conditions: Vec<Oid>,
     /// A snapshot that sees as much as this sees all of the above.
     pub found_at: Horizon,
 }

@@ -2,14 +2,17 @@
 
 use crate::catalog::Definition;
 use crate::error::{Blame, Error, SqlState};
-use crate::pg::{self, relation, session};
+use crate::pg::{self, Oid, relation, session};
 
 /// Runs work for a stream table. Its errors can quote data, so they are marked as the owner's, and
 /// lose their text if they leave the extension for any other role.
 pub fn blaming<T>(definition: &Definition, work: impl FnOnce() -> T) -> T {
-    let is_for_owner = relation::owner(definition.result).is_some_and(session::acts_as);
-    let blame = Blame { id: definition.id, name: definition.name(), is_for_owner };
-    pg::catch(work).unwrap_or_else(|error| blamed(error, blame).raise())
+    blaming_as(definition.id, &definition.name(), relation::owner(definition.result), work)
+}
+
+pub fn blaming_as<T>(id: i64, name: &str, owner: Option<Oid>, work: impl FnOnce() -> T) -> T {
+    let is_for_owner = owner.is_some_and(session::acts_as);
+    pg::catch(work).unwrap_or_else(|error| blamed(error, Blame { id, name: name.into(), is_for_owner }).raise())
 }
 
 fn blamed(mut error: Error, blame: Blame) -> Error {

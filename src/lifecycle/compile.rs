@@ -1,7 +1,7 @@
 //! Compiles a definition into a plan. Each backend keeps the plan until something that it was made
 //! from changes: the definition, a table, its statistics, a function, or anyone's rights.
 
-use super::blame::{blaming, warn_of_bug};
+use super::blame::{blaming, blaming_as, warn_of_bug};
 use super::statistics::FrozenStatistics;
 use super::{result_key, settings, state_tables};
 use crate::batch::codec::Field;
@@ -14,13 +14,13 @@ use crate::dvm::types::Type;
 use crate::error::{Error, OrRaise, SqlState};
 use crate::frontend::lower;
 use crate::frontend::survey::{self, Obstacle, Survey};
-use crate::host::Scans;
 use crate::host::statements::StatementsByPurpose;
 use crate::host::storage::Storage;
+use crate::host::{DELTA_SETTINGS, Scans};
 use crate::pg::lock::{self, Lock};
 use crate::pg::relation::{self, Privilege};
 use crate::pg::{self, Local, Oid, Relation, hooks, session, text_search, view};
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -66,6 +66,8 @@ pub struct Compiled {
     pub needs_its_plan: bool,
     pub statements: StatementsByPurpose,
     pub(super) storage: OnceCell<Storage>,
+    pub(super) is_recorded: Cell<bool>,
+    name: String,
 }
 
 static CACHE: Local<BTreeMap<i64, Rc<Compiled>>> = Local::new(BTreeMap::new());
@@ -238,6 +240,8 @@ impl Compiled {
             needs_its_plan: survey.parses_times || survey.inlined_calls > 0,
             statements: StatementsByPurpose::default(),
             storage: OnceCell::new(),
+            is_recorded: Cell::new(false),
+            name: definition.name(),
             definition,
         }
     }
@@ -246,8 +250,26 @@ impl Compiled {
         settings::as_owner(&self.definition, self.owner, work)
     }
 
-    pub fn has_storage(&self) -> bool {
-        self.storage.get().is_some()
+    /// Like `as_owner`, for a plan's changes. Most of those run few statements or none, and changing the
+    /// settings would be most of their cost. So there it is done only around each statement.
+    pub fn applying_changes<T>(self: &Rc<Self>, work: impl FnOnce() -> T) -> T {
+        if !self.storage().is_inert || !self.plan.as_ref().is_ok_and(Plan::is_short) {
+            return self.as_owner(|| session::with_settings(DELTA_SETTINGS, work));
+        }
+        let (this, is_quiet) = (self.clone(), !session::acts_as(self.owner));
+        let around = move |statement: &mut dyn FnMut()| {
+            session::with_safe_path(|| settings::with_kept(&this.definition, is_quiet, statement))
+        };
+        session::as_role_deferring(self.owner, Rc::new(around), work)
+    }
+
+    pub fn blaming<T>(&self, work: impl FnOnce() -> T) -> T {
+        blaming_as(self.definition.id, &self.name, Some(self.owner), work)
+    }
+
+    /// Whether its storage is in order, and the catalog has all that it rests on.
+    pub fn is_recorded(&self) -> bool {
+        self.is_recorded.get()
     }
 
     /// Only after `storage::prepare`, or `storage::find`.

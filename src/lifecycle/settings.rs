@@ -47,13 +47,17 @@ pub fn of_session() -> BTreeMap<String, String> {
 
 /// Runs `work` as the stream table's owner, under its creator's settings.
 pub fn as_owner<T>(definition: &Definition, owner: Oid, work: impl FnOnce() -> T) -> T {
+    let is_quiet = !session::acts_as(owner);
+    session::as_role(owner, || with_kept(definition, is_quiet, work))
+}
+
+/// Notices can quote data, as errors can, so another role than the owner has it `is_quiet`.
+pub fn with_kept<T>(definition: &Definition, is_quiet: bool, work: impl FnOnce() -> T) -> T {
     // A configuration that has been dropped matters only to a query that uses it, which then fails.
     let is_gone = |name: &str, value: &str| {
         name == text_search::SETTING && !value.starts_with("pg_catalog.") && text_search::find(value).is_none()
     };
     let kept = definition.settings.iter().map(|(name, value)| (&**name, &**value));
     let kept = kept.filter(|(name, value)| KEPT.contains(name) && !is_gone(name, value));
-    // Notices can quote data, as errors can.
-    let quiet = (!session::acts_as(owner)).then_some(("client_min_messages", "error"));
-    session::as_role(owner, || session::with_settings(kept.chain(FIXED).chain(quiet), work))
+    session::with_settings(kept.chain(FIXED).chain(is_quiet.then_some(("client_min_messages", "error"))), work)
 }

@@ -8,7 +8,7 @@ use super::protection::{create_guard, revoke_all};
 use super::{result_index, state_tables, statistics};
 use crate::capture::triggers::GUARD;
 use crate::capture::{self, triggers};
-use crate::catalog::{self, Build, Definition, Frontier, Mode, Reader, dump};
+use crate::catalog::{self, Build, Definition, Dependencies, Frontier, Mode, Reader, dump};
 use crate::dvm::physical::Plan;
 use crate::error::{Error, SqlState};
 use crate::host::direct::{DirectWriter, has_users_triggers};
@@ -28,9 +28,18 @@ fn has_guard(definition: &Definition) -> bool {
 
 /// Whether `prepare` would find nothing that bears on the rows, or on a dump.
 pub fn is_prepared(compiled: &Compiled) -> bool {
+    catalog::dependencies(compiled.definition.id) == compiled.objects && is_usable(compiled)
+}
+
+fn has_redefined_object(compiled: &Compiled, recorded: &Dependencies) -> bool {
+    compiled.objects.iter().any(|(object, version)| recorded.get(object).is_some_and(|known| known != version))
+}
+
+/// The same, but that it may have come to rest on new objects, which changes no row.
+fn is_usable(compiled: &Compiled) -> bool {
     let (definition, id) = (&compiled.definition, compiled.definition.id);
     Build::find(id).as_ref() == Some(&compiled.build)
-        && catalog::dependencies(id) == compiled.objects
+        && !has_redefined_object(compiled, &catalog::dependencies(id))
         && has_state(compiled)
         && triggers::is_attached(id, &compiled.sources)
         && has_guard(definition)
@@ -40,16 +49,17 @@ pub fn is_prepared(compiled: &Compiled) -> bool {
 /// The caller holds the stream table's lock. Returns whether its key has changed, on which the
 /// plans of its readers rest.
 pub fn prepare(compiled: &Compiled) -> bool {
-    if compiled.storage.get().is_some() {
+    if compiled.is_recorded() {
         return false;
     }
     let (definition, id) = (&compiled.definition, compiled.definition.id);
     let (built, dependencies) = (Build::find(id), catalog::dependencies(id));
     check_no_new_session_policy(compiled, built.as_ref());
-    let is_redefined = |(object, version)| dependencies.get(object).is_some_and(|known| known != version);
     match &built {
         None => rebuild(compiled, "it was restored from a dump"),
-        Some(built) if built.fingerprint != compiled.build.fingerprint || compiled.objects.iter().any(is_redefined) => {
+        Some(built)
+            if built.fingerprint != compiled.build.fingerprint || has_redefined_object(compiled, &dependencies) =>
+        {
             rebuild(compiled, "its query, or something that the query uses, has changed")
         }
         Some(built) if statistics::conflict(&built.spreads, &compiled.build.spreads) => {
@@ -74,6 +84,7 @@ pub fn prepare(compiled: &Compiled) -> bool {
     prepare_triggers(compiled);
     let storage = describe(compiled, result_index::find_or_create(compiled));
     compiled.storage.get_or_init(|| storage);
+    compiled.is_recorded.set(true);
     let has_new_key = built.and_then(|built| built.key) != compiled.build.key;
     if has_new_key {
         relation::invalidate(definition.result);
@@ -87,7 +98,10 @@ pub fn find(compiled: &Compiled) -> Option<&Storage> {
     compiled.storage.get().or_else(|| {
         let index = result_index::find(compiled, &Relation::open(compiled.definition.result, Lock::AccessShare));
         let has_index = index.is_some() || compiled.locator.positions().is_empty();
-        let storage = (has_index && is_prepared(compiled)).then(|| describe(compiled, index))?;
+        let storage = (has_index && is_usable(compiled)).then(|| describe(compiled, index))?;
+        let id = compiled.definition.id;
+        let may_be_emptied = compiled.build.unlogged && Frontier::has_crashed(id);
+        compiled.is_recorded.set(!may_be_emptied && catalog::dependencies(id) == compiled.objects);
         Some(compiled.storage.get_or_init(|| storage))
     })
 }
@@ -99,7 +113,13 @@ fn describe(compiled: &Compiled, result_index: Option<Oid>) -> Storage {
     let follows_from_key = |index: &Index| {
         index.is_unique && table.is_in_default_order(index) && key.iter().all(|number| index.keys.contains(number))
     };
-    let looked_up_by = compiled.plan.as_ref().ok().and_then(Plan::result_key);
+    let is_plain = |index: &Index| Some(index.oid) == result_index || index.is_complete && !index.keys.contains(&0);
+    let has_conditions = |source: &Oid| {
+        let mut all = Relation::try_open(*source, Lock::AccessShare).into_iter().flat_map(|source| source.triggers());
+        all.any(|trigger| trigger.is_conditional && !triggers::NAMES.contains(&&*trigger.name))
+    };
+    let (looked_up_by, readers) =
+        (compiled.plan.as_ref().ok().and_then(Plan::result_key), Reader::of(definition.id, &snapshot));
     Storage {
         result: definition.result,
         types: compiled.types.clone(),
@@ -111,7 +131,9 @@ fn describe(compiled: &Compiled, result_index: Option<Oid>) -> Storage {
             .zip(compiled.build.key.as_ref())
             .is_some_and(|(known, key)| known.len() == key.len()),
         states: state_tables::all(definition.id).collect(),
-        readers: Reader::of(definition.id, &snapshot),
+        is_inert: !table.has_checks() && table.indexes().iter().all(is_plain),
+        with_conditions: readers.iter().map(|reader| reader.relation).filter(has_conditions).collect(),
+        readers,
         found_at: snapshot.horizon(),
     }
 }

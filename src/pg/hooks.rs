@@ -57,6 +57,8 @@ pub struct Invalidations(Local<Option<Vec<Oid>>>);
 pub static CAPTURE: Invalidations = Invalidations(Local::new(None));
 pub static MEMBERS: Invalidations = Invalidations(Local::new(None));
 pub static STREAM_TABLES: Invalidations = Invalidations(Local::new(None));
+pub static SETTLED: Invalidations = Invalidations(Local::new(None));
+pub static NAMES: Invalidations = Invalidations(Local::new(None));
 /// These hear of all that a plan can rest on.
 pub static PLANS: Invalidations = Invalidations(Local::new(None));
 pub static AUDITS: Invalidations = Invalidations(Local::new(None));
@@ -80,11 +82,13 @@ impl Invalidations {
 
 unsafe extern "C-unwind" fn relation_changed(_: pg_sys::Datum, relation: pg_sys::Oid) {
     let relation = (relation != pg_sys::InvalidOid).then(|| relation.to_u32());
-    [&CAPTURE, &MEMBERS, &STREAM_TABLES, &PLANS, &AUDITS].iter().for_each(|cache| cache.note(relation));
+    [&CAPTURE, &MEMBERS, &STREAM_TABLES, &SETTLED, &NAMES, &PLANS, &AUDITS]
+        .iter()
+        .for_each(|cache| cache.note(relation));
 }
 
 unsafe extern "C-unwind" fn object_changed(_: pg_sys::Datum, _: i32, _: u32) {
-    [&PLANS, &AUDITS].iter().for_each(|cache| cache.note(None));
+    [&PLANS, &AUDITS, &NAMES].iter().for_each(|cache| cache.note(None));
 }
 
 /// Every new table has a type, so a change of one must not discard the plans that do not use it.

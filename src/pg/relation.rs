@@ -210,6 +210,10 @@ impl Relation {
         }
     }
 
+    pub fn has_checks(&self) -> bool {
+        self.class().relchecks > 0
+    }
+
     pub fn has_generated_columns(&self) -> bool {
         // SAFETY: the relation is open.
         unsafe { pgrx::PgTupleDesc::from_pg_unchecked((*self.raw).rd_att) }

@@ -1,6 +1,6 @@
 //! The current role and settings. An abort restores both.
 
-use super::{Oid, text};
+use super::{Local, Oid, text};
 use pgrx::pg_sys::{self, GucAction, GucContext, GucSource};
 
 pub fn user() -> Oid {
@@ -34,6 +34,35 @@ fn with_identity<T>(role: Oid, flags: u32, work: impl FnOnce() -> T) -> T {
 /// that it changes are restored.
 pub fn as_role<T>(role: Oid, work: impl FnOnce() -> T) -> T {
     with_identity(role, pg_sys::SECURITY_RESTRICTED_OPERATION, || with_safe_path(work))
+}
+
+/// Runs a statement in the surroundings that it needs.
+pub type Surroundings = std::rc::Rc<dyn Fn(&mut dyn FnMut())>;
+
+static DEFERRED: Local<Option<Surroundings>> = Local::new(None);
+
+fn with_deferred<T>(new: Option<Surroundings>, work: impl FnOnce() -> T) -> T {
+    struct Restore(Option<Surroundings>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            DEFERRED.with(|deferred| std::mem::swap(deferred, &mut self.0));
+        }
+    }
+    let _restore = Restore(DEFERRED.with(|deferred| std::mem::replace(deferred, new)));
+    work()
+}
+
+/// Like `as_role`, but it leaves all settings to `around`, which is given each statement. `work` must
+/// evaluate nothing of a user's outside a statement.
+pub fn as_role_deferring<T>(role: Oid, around: Surroundings, work: impl FnOnce() -> T) -> T {
+    with_identity(role, pg_sys::SECURITY_RESTRICTED_OPERATION, || with_deferred(Some(around), work))
+}
+
+pub(super) fn in_surroundings<T>(statement: impl FnOnce() -> T) -> T {
+    let Some(around) = DEFERRED.with(|deferred| deferred.clone()) else { return statement() };
+    let (mut statement, mut outcome) = (Some(statement), None);
+    with_deferred(None, || around(&mut || outcome = statement.take().map(|statement| statement())));
+    outcome.expect("the statement has been run")
 }
 
 /// Exempts a table's owner from FORCE ROW LEVEL SECURITY.

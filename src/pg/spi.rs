@@ -32,7 +32,8 @@ fn without_statement(mut error: Error, sql: &str) -> Error {
 }
 
 fn running<T>(sql: &str, work: impl FnOnce() -> T) -> T {
-    catch(|| connected(work)).unwrap_or_else(|error| without_statement(error, sql).raise())
+    catch(|| super::session::in_surroundings(|| connected(work)))
+        .unwrap_or_else(|error| without_statement(error, sql).raise())
 }
 
 /// An error of analysis or planning is our mistake, unless rights or a user's function caused it.

@@ -70,14 +70,13 @@ impl WrittenRow<'_> {
     }
 }
 
-/// What the clause does.
+/// What the clause does. The trigger then does not fire.
 #[derive(Clone, Copy)]
 pub struct Handlers {
     /// Whether the current role may make a trigger that has the clause.
     pub is_allowed: fn() -> bool,
-    /// After this, the trigger does not fire.
     pub row: fn(&WrittenRow),
-    /// Is given the table that the clause names. After this, the trigger fires.
+    /// Is given the table that the clause names.
     pub statement: fn(Oid),
 }
 
@@ -146,7 +145,7 @@ unsafe extern "C-unwind" fn evaluate(
     unsafe {
         let slots = [(*context).ecxt_innertuple, (*context).ecxt_outertuple];
         let fires = boundary(|| match slots.into_iter().find_map(|slot| slot.as_ref()).map(|row| row.tts_tableOid) {
-            None => ((HANDLERS.get().statement)((*(*(*step).d.sbsref.state).upperindex).value() as Oid), true).1,
+            None => ((HANDLERS.get().statement)((*(*(*step).d.sbsref.state).upperindex).value() as Oid), false).1,
             // An access method need not say which table a row is of. The trigger's function is told.
             Some(pg_sys::InvalidOid) => true,
             Some(relation) => ((HANDLERS.get().row)(&WrittenRow::new(relation.to_u32(), slots)), false).1,

@@ -159,8 +159,9 @@ fn apply_round(changed: StreamTables) {
 
 /// The tables with those downstream, less those that the changes in memory cannot affect.
 fn without_unaffected(changed: StreamTables) -> StreamTables {
+    let is_alone = changed.len() == 1;
     let (unaffected, affected): (StreamTables, _) =
-        changed.into_iter().partition(|(id, _)| side_by_side::is_unaffected(*id));
+        changed.into_iter().partition(|(id, _)| side_by_side::is_unaffected(*id, is_alone));
     let stale = with_downstream(affected);
     capture::note_applied(unaffected.into_keys().filter(|id| !stale.contains_key(id)));
     stale

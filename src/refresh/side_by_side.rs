@@ -9,24 +9,26 @@
 use super::fresh;
 use super::result::Change;
 use crate::capture::{self, StreamTables, Tally};
-use crate::catalog::{Definition, Frontier};
+use crate::catalog::Definition;
 use crate::dvm::physical::{Host, Plan, Run};
 use crate::error::{Error, SqlState};
 use crate::host::pending::Pending;
-use crate::host::{DELTA_SETTINGS, ServerHost, Writing, claims};
-use crate::lifecycle::blame::{blaming, warn_of_bug};
+use crate::host::{ServerHost, Writing, claims};
+use crate::lifecycle::blame::warn_of_bug;
 use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::storage;
 use crate::pg::lock::{self, Lock};
-use crate::pg::{self, Snapshot, session, transaction};
+use crate::pg::{self, Snapshot, transaction};
 use std::rc::Rc;
 use std::time::Instant;
 
 /// Its plan, if that and all that it needs are in order. No lock is kept.
 fn prepared(id: i64) -> Option<Rc<Compiled>> {
-    let find = || Compiled::without_locks(id).ok().filter(|compiled| storage::find(compiled).is_some());
+    let find = || {
+        Compiled::without_locks(id).ok().filter(|compiled| storage::find(compiled).is_some() && compiled.is_recorded())
+    };
     let compiled =
-        Compiled::known(id).filter(|known| known.has_storage()).or_else(|| transaction::rolled_back(find).ok()?);
+        Compiled::known(id).filter(|known| known.is_recorded()).or_else(|| transaction::rolled_back(find).ok()?);
     compiled
         .filter(|compiled| compiled.definition.is_immediate() && compiled.plan.is_ok() && compiled.check_fit().is_ok())
 }
@@ -48,12 +50,16 @@ fn host<'a>(compiled: &'a Compiled, pending: &'a Pending, snapshot: &'a Snapshot
 
 /// Whether the transaction's changes cannot affect the stream table. That needs no lock on it if only DDL on
 /// its sources could change its meaning, since the writer holds that off.
-pub fn is_unaffected(id: i64) -> bool {
-    prepared(id).filter(|compiled| compiled.rests_on_tables_alone).is_some_and(|compiled| {
-        let snapshot = Snapshot::latest();
-        let pending = Pending::unlogged(&compiled.storage().readers, &snapshot);
-        Run::new(plan(&compiled), &host(&compiled, &pending, &snapshot)).ignores(compiled.scans.keys().copied())
-    })
+pub fn is_unaffected(id: i64, is_alone: bool) -> bool {
+    // Applying them side by side finds that out as cheaply.
+    let is_worth_asking = |compiled: &Rc<Compiled>| !is_alone || !plan(compiled).commutes();
+    prepared(id).filter(|compiled| compiled.rests_on_tables_alone && is_worth_asking(compiled)).is_some_and(
+        |compiled| {
+            let snapshot = Snapshot::latest();
+            let pending = Pending::unlogged(&compiled.storage().readers, &snapshot);
+            Run::new(plan(&compiled), &host(&compiled, &pending, &snapshot)).ignores(compiled.scans.keys().copied())
+        },
+    )
 }
 
 /// Returns `false`, having done nothing, if the commit has to take its turn.
@@ -75,9 +81,7 @@ pub fn apply(stale: &StreamTables) -> bool {
         lock::relations(&Vec::from_iter(stale.values().map(|table| (*table, Lock::RowExclusive))));
         stale.keys().for_each(|id| Definition::share(*id));
         lock::accept_invalidations();
-        fresh::suspended(|| {
-            all.iter().map(|compiled| blaming(&compiled.definition, || apply_one(compiled))).collect::<Vec<_>>()
-        })
+        fresh::suspended(|| all.iter().map(|compiled| compiled.blaming(|| apply_one(compiled))).collect::<Vec<_>>())
     });
     match attempt {
         Ok(tallies) => {
@@ -105,18 +109,14 @@ fn give_up() -> ! {
 fn apply_one(compiled: &Rc<Compiled>) -> Option<Tally> {
     let (definition, storage, snapshot, started) =
         (&compiled.definition, compiled.storage(), Snapshot::latest(), Instant::now());
-    let frontier =
-        Frontier::find(definition.id, &snapshot).filter(|frontier| frontier.is_usable(definition.id, &compiled.build));
-    let position = frontier.filter(|_| compiled.is_valid()).unwrap_or_else(|| give_up()).position;
-    let pending = Pending::only_own(definition, &storage.readers, &position, &snapshot).unwrap_or_else(|| give_up());
+    let pending = Pending::only_own(definition, &compiled.build, &storage.readers, &snapshot);
+    let pending = pending.filter(|_| compiled.is_valid()).unwrap_or_else(|| give_up());
     if pending.load(false).changes == 0 {
         return None;
     }
-    let counts = compiled.as_owner(|| {
+    let counts = compiled.applying_changes(|| {
         let (host, mut change) = (host(compiled, &pending, &snapshot), Change::new(compiled));
-        session::with_settings(DELTA_SETTINGS, || {
-            Run::new(plan(compiled), &host).differential(&mut |row, weight| change.push(row, weight))
-        });
+        Run::new(plan(compiled), &host).differential(&mut |row, weight| change.push(row, weight));
         let change = change.sorted();
         // Otherwise its rows are the groups that the last operator has claimed.
         if plan(compiled).result_key().is_none() {

@@ -176,7 +176,7 @@ impl Run<'_> {
     }
 
     fn compare_fresh(&mut self, may_recompute: bool) -> Result<(), Failure> {
-        let begin = "BEGIN READ ONLY; SET LOCAL pg_trickle.fresh_reads = on";
+        let begin = "BEGIN; SET LOCAL pg_trickle.fresh_reads = on";
         self.blame(Fault::Error, "fresh read", self.db.try_run(begin))?;
         for stream in self.case.streams() {
             self.compare(stream)

@@ -116,6 +116,11 @@ impl Plan {
         self.turns.iter().all(|turn| self.operators[&turn.id].commutes())
     }
 
+    /// Whether a refresh runs few statements, and looks nothing up.
+    pub fn is_short(&self) -> bool {
+        self.turns.len() <= 3 && self.commutes()
+    }
+
     /// The result's rows, from the states as they are.
     pub fn rows(&self) -> Select {
         Select::of(&self.context.planned[&self.context.root]).select(&self.context.result)

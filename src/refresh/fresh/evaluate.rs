@@ -10,13 +10,13 @@ use crate::host::overlays::Overlays;
 use crate::host::pending::Pending;
 use crate::host::routines::workspace;
 use crate::host::storage::Storage;
-use crate::host::{DELTA_SETTINGS, ServerHost, Writing};
+use crate::host::{ServerHost, Writing};
 use crate::lifecycle::blame::{blaming, warn_of_bug};
 use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::{settings, storage};
 use crate::pg::lock::{self, Lock};
 use crate::pg::substitute::{AddedRows, Conditions};
-use crate::pg::{Oid, Snapshot, relation, session, transaction, view};
+use crate::pg::{Oid, Relation, Snapshot, relation, session, transaction, view};
 use crate::refresh::result::Change;
 use crate::refresh::single::prior_ratio;
 use crate::refresh::standing;
@@ -91,7 +91,7 @@ pub fn pending_delta(reading: &Rc<Reading>, compiled: &Rc<Compiled>, upstream: &
             }
         })
     };
-    blaming(definition, evaluate)
+    compiled.blaming(evaluate)
 }
 
 fn under_locks(reading: &Rc<Reading>, compiled: &Rc<Compiled>, upstream: &[Outcome]) -> Outcome {
@@ -102,20 +102,20 @@ fn under_locks(reading: &Rc<Reading>, compiled: &Rc<Compiled>, upstream: &[Outco
     if !is_recent && !is_built_as_planned(compiled, storage, &unwatched) {
         return REBUILT;
     }
-    let frontier =
-        Frontier::find(definition.id, &unwatched).filter(|frontier| frontier.is_usable(definition.id, &compiled.build));
-    let Some(frontier) = frontier else { return RECOMPUTE_IS_DUE };
+    if storage.with_conditions.iter().any(|source| Relation::is_being_written(*source)) {
+        return Outcome::Query("a statement is changing a source");
+    }
     // A SERIALIZABLE reader has to conflict with the writers of the sources. Those of an IMMEDIATE table write
     // its rows, and any other only the log.
     let is_maintained = is_recent && definition.is_immediate() && compiled.owner_may_trigger;
     let log_snapshot = if is_maintained { &unwatched } else { &snapshot };
-    let own = is_maintained.then(|| Pending::only_own(definition, &storage.readers, &frontier.position, log_snapshot));
-    let mut pending = own
-        .flatten()
-        .unwrap_or_else(|| Pending::of(definition, storage.readers.clone(), &frontier.position, log_snapshot));
-    if pending.reason.is_some() {
-        return RECOMPUTE_IS_DUE;
-    }
+    let own = is_maintained.then(|| Pending::only_own(definition, &compiled.build, &storage.readers, log_snapshot));
+    let pending = own.flatten().or_else(|| {
+        let frontier = Frontier::without_statistics(definition.id, &unwatched)?;
+        let logged = || Pending::of(definition, storage.readers.clone(), &frontier.position, log_snapshot);
+        frontier.is_usable(definition.id, &compiled.build).then(logged)
+    });
+    let Some(mut pending) = pending.filter(|pending| pending.reason.is_none()) else { return RECOMPUTE_IS_DUE };
     pending.add_unlogged();
     for (table, outcome) in compiled.upstream_tables.iter().zip(upstream) {
         if let Outcome::Changed(changed) = outcome {
@@ -128,7 +128,8 @@ fn under_locks(reading: &Rc<Reading>, compiled: &Rc<Compiled>, upstream: &[Outco
         Ok(plan) => plan,
         Err(_) => return Outcome::Query("it is always recomputed"),
     };
-    if changes > FEW_CHANGES && frontier.statistics.timings.prefers_full(pending.load(true), prior_ratio(plan)) {
+    let timings = || Frontier::find(definition.id, &unwatched).unwrap_or_default().statistics.timings;
+    if changes > FEW_CHANGES && timings().prefers_full(pending.load(true), prior_ratio(plan)) {
         return TOO_MANY;
     }
     let is_readable =
@@ -136,7 +137,9 @@ fn under_locks(reading: &Rc<Reading>, compiled: &Rc<Compiled>, upstream: &[Outco
     if !storage.states.values().all(is_readable) || !compiled.is_valid() {
         return REBUILT;
     }
-    compiled.as_owner(|| run(reading, compiled, plan, &pending, &snapshot))
+    let outcome = compiled.applying_changes(|| run(reading, compiled, plan, &pending, &snapshot));
+    // A partition can be attached meanwhile, and the planner would then read it.
+    if compiled.is_valid() { outcome } else { REBUILT }
 }
 
 fn run(reading: &Rc<Reading>, compiled: &Compiled, plan: &Plan, pending: &Pending, snapshot: &Snapshot) -> Outcome {
@@ -150,9 +153,7 @@ fn run(reading: &Rc<Reading>, compiled: &Compiled, plan: &Plan, pending: &Pendin
         Writing::InMemory(&overlays),
     );
     reading.nest(Some((storage, &overlays)), || {
-        session::with_settings(DELTA_SETTINGS, || {
-            Run::new(plan, &host).differential(&mut |row, weight| change.push(row, weight))
-        })
+        Run::new(plan, &host).differential(&mut |row, weight| change.push(row, weight))
     });
     let change = change.sorted();
     match change.rows.count {

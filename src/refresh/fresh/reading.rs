@@ -13,6 +13,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 
+const ATTEMPTS: usize = 3;
+
 /// What a snapshot sees: of other transactions, and of this one's commands.
 type View = (Horizon, u32);
 
@@ -119,21 +121,23 @@ impl Reading {
         let known = self.outcomes.borrow().get(&table).cloned();
         known.unwrap_or_else(|| {
             pg::check_stack_depth();
-            let outcome = self.nest(None, || self.evaluate(table));
+            let attempts = (1..=ATTEMPTS).map(|attempt| self.evaluate(table, attempt == ATTEMPTS));
+            let outcome = self.nest(None, || attempts.flatten().next().expect("the last attempt has an outcome"));
             self.outcomes.borrow_mut().insert(table, outcome.clone());
             outcome
         })
     }
 
-    fn evaluate(self: &Rc<Self>, table: Oid) -> Outcome {
+    /// `None` if the plan was discarded meanwhile, as by an ANALYZE, unless this `is_last`.
+    fn evaluate(self: &Rc<Self>, table: Oid, is_last: bool) -> Option<Outcome> {
         let wanted = planning::stream_table(table).filter(|_| self.is_fresh || planning::is_stale(table));
-        let Some(id) = wanted else { return Outcome::Stored };
+        let Some(id) = wanted else { return Some(Outcome::Stored) };
         if transaction::is_parallel() {
-            return Outcome::Query("it is read within a parallel query");
+            return Some(Outcome::Query("it is read within a parallel query"));
         }
-        let Some(compiled) = evaluate::compile(id, self.is_fresh) else { return Outcome::Stored };
+        let Some(compiled) = evaluate::compile(id, self.is_fresh) else { return Some(Outcome::Stored) };
         if capture::has_written_since(self.view.1) {
-            return Outcome::Query("the transaction has changed a source since the snapshot was taken");
+            return Some(Outcome::Query("the transaction has changed a source since the snapshot was taken"));
         }
         let upstream: Vec<_> = compiled.upstream_tables.iter().map(|table| self.outcome(*table)).collect();
         let kept = KEPT.with(|kept| {
@@ -142,14 +146,15 @@ impl Reading {
             };
             kept.get(&table).filter(holds).map(|kept| kept.outcome.clone())
         });
-        kept.unwrap_or_else(|| {
+        kept.or_else(|| {
             let outcome = evaluate::pending_delta(self, &compiled, &upstream);
+            (is_last || !matches!(outcome, Outcome::Query(_)) || compiled.is_valid()).then_some(())?;
             // The clock of a statement moves on.
             if !compiled.build.is_always_due {
                 let kept = Kept { view: self.view.clone(), compiled, upstream, outcome: outcome.clone() };
                 drop(KEPT.with(|all| all.insert(table, kept)));
             }
-            outcome
+            Some(outcome)
         })
     }
 
