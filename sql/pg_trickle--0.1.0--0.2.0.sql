@@ -24,7 +24,81 @@ ALTER TABLE pgtrickle_internal.dependencies
     ADD version bigint NOT NULL DEFAULT 0; -- a hash of what matters of the object's definition
 
 ALTER TABLE pgtrickle_internal.changes
-    ADD applied bytea;  -- the ids of the IMMEDIATE stream tables to which the writer has itself applied the batch
+    ADD applied bytea,  -- the ids of the stream tables that have had the change in another way
+    ADD source oid;     -- in a stream table's own log: the source that a partition with these rows has joined or left
+ALTER TABLE pgtrickle_internal.failures
+    ADD deaths integer NOT NULL DEFAULT 0,  -- of the consecutive failures, those in which the process has died
+    ADD held_until timestamptz,             -- the scheduler does not try again before,
+    ADD failed_at bytea;                    -- unless something is logged after this position
+ALTER TABLE pgtrickle_internal.definitions
+    ADD frozen_where text,
+    ADD late_binding boolean NOT NULL DEFAULT false;
+
+-- These functions gain two arguments, and keep their grants.
+DO $$
+DECLARE
+    old record;
+    command text;
+BEGIN
+    FOR old IN
+        SELECT oid::regprocedure AS signature, proname, prosrc, proacl, pg_get_function_arguments(oid) AS arguments
+        FROM pg_proc WHERE pronamespace = 'pgtrickle'::regnamespace AND prosrc ~ '^pgt_(create|alter)'
+    LOOP
+        EXECUTE format('DROP FUNCTION %s', old.signature);
+        EXECUTE format(
+            'CREATE FUNCTION pgtrickle.%I(%s, frozen_where text DEFAULT NULL, late_binding boolean DEFAULT %s)
+             RETURNS void LANGUAGE c AS %L, %L',
+            old.proname, old.arguments, CASE old.prosrc WHEN 'pgt_alter' THEN 'NULL' ELSE 'false' END,
+            'MODULE_PATHNAME', old.prosrc);
+        EXECUTE format('REVOKE ALL ON FUNCTION pgtrickle.%I FROM PUBLIC', old.proname);
+        FOR command IN
+            SELECT format('GRANT EXECUTE ON FUNCTION pgtrickle.%I TO %s', old.proname,
+                          CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+            FROM aclexplode(old.proacl)
+        LOOP
+            EXECUTE command;
+        END LOOP;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION pgtrickle.pause_stream_table(name text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_pause';
+CREATE FUNCTION pgtrickle.resume_stream_table(name text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_resume';
+CREATE FUNCTION pgtrickle.repair_stream_table(name text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_repair';
+
+-- Takes one step of a deployment, and returns the number of the next.
+CREATE FUNCTION pgtrickle_internal.deploy(text, text, text, text, text, text, boolean, step integer) RETURNS integer
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_deploy';
+
+-- It has no SET clause, which would keep it from committing, and so it names no operator.
+CREATE PROCEDURE pgtrickle.create_or_replace_stream_table_concurrently(
+    name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
+    diamond_consistency text DEFAULT NULL, frozen_where text DEFAULT NULL, late_binding boolean DEFAULT false
+) LANGUAGE plpgsql AS $$
+DECLARE
+    step integer := 0;
+BEGIN
+    WHILE step IS NOT NULL LOOP
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        step := pgtrickle_internal.deploy(
+            name, query, schedule, refresh_mode, diamond_consistency, frozen_where, late_binding, step);
+    END LOOP;
+END $$;
+
+GRANT EXECUTE ON ROUTINE pgtrickle.pause_stream_table, pgtrickle.resume_stream_table, pgtrickle.repair_stream_table,
+    pgtrickle_internal.deploy, pgtrickle.create_or_replace_stream_table_concurrently TO PUBLIC;
+
+-- A stream table in our own schema is the next generation of one that is being deployed.
+CREATE OR REPLACE VIEW pgtrickle.pgt_stream_tables AS
+SELECT d.id AS pgt_id, c.oid AS pgt_relid, n.nspname::text AS pgt_schema, c.relname::text AS pgt_name,
+       d.query AS defining_query, d.schedule, d.refresh_mode, d.status, d.diamond_consistency,
+       b.window_strategy::jsonb AS window_strategy, d.frozen_where, d.late_binding,
+       pg_get_viewdef(d.view) AS current_query
+FROM pgtrickle_internal.definitions d
+JOIN pg_class c ON c.oid = d.result
+JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN pgtrickle_internal.builds b ON b.id = d.id
+WHERE n.nspname <> 'pgtrickle_internal';
 
 -- The WHEN clause of a capture trigger subscripts a value of this type, which captures the row. Dumps name it.
 CREATE TYPE pgtrickle_internal.written_row;

@@ -81,6 +81,8 @@ pub struct Particulars {
     pub position: i32,
     pub query: Option<String>,
     pub blame: Option<Blame>,
+    /// The row of a source that a refresh has failed on, in words.
+    pub row: Option<String>,
 }
 
 /// The stream table in whose refresh an error arose.
@@ -128,6 +130,11 @@ impl Error {
     /// ours, damaged state, or an internal error of the server outside any user's function.
     pub fn is_bug(&self) -> bool {
         self.state.class() == b"XX" && (self.origin == Origin::Extension || self.context.is_none())
+    }
+
+    /// Whether it comes of the values in some row, and so will come again until they change.
+    pub fn is_of_data(&self) -> bool {
+        self.state.class() == b"22"
     }
 
     /// What another role may see of an error whose text only a stream table's owner may. `None` if

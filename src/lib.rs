@@ -4,6 +4,7 @@ pub mod batch;
 pub mod dvm;
 pub mod error;
 pub mod graph;
+pub mod interrupts;
 pub mod names;
 pub mod schedule;
 pub mod scheduler;

@@ -14,6 +14,9 @@ pub struct Arguments {
     pub mode: Option<String>,
     pub status: Option<String>,
     pub diamond_consistency: Option<String>,
+    /// An empty one removes the condition.
+    pub frozen_where: Option<String>,
+    pub late_binding: Option<bool>,
 }
 
 fn choice<T: Copy>(argument: &str, given: &str, choices: &[(&str, T)]) -> T {
@@ -56,6 +59,11 @@ impl Arguments {
         if let Some(given) = &self.diamond_consistency {
             definition.is_atomic = choice("diamond_consistency", given, &[("atomic", true), ("none", false)]);
         }
+        if let Some(given) = &self.frozen_where {
+            let given = given.trim_matches(|letter: char| letter.is_whitespace() || letter == ';');
+            definition.frozen_where = (!given.is_empty()).then(|| given.into());
+        }
+        definition.is_late_binding = self.late_binding.unwrap_or(definition.is_late_binding);
         let given = self.schedule.as_deref().map(schedule);
         if definition.mode != Mode::Immediate {
             definition.schedule = given.or(definition.schedule.take()).or(Some("calculated".into()));

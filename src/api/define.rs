@@ -3,23 +3,19 @@
 use super::arguments::Arguments;
 use super::{owned, require_owner};
 use crate::capture;
-use crate::catalog::{self, Build, Definition, Frontier, Mode};
+use crate::catalog::{self, Build, Definition, Failures, Frontier, Mode};
 use crate::dvm::state::Churn;
-use crate::dvm::types::Type;
 use crate::error::{Error, OrRaise, SqlState};
 use crate::frontend::survey::Obstacle;
 use crate::lifecycle::compile::Compiled;
-use crate::lifecycle::{protection, result_index, settings, storage};
-use crate::names::{INTERNAL, identifier, joined, list};
+use crate::lifecycle::{columns, make_way, redefine, settings, storage};
+use crate::names::{identifier, list};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::{self, Lock};
-use crate::pg::query::{self, Analysed};
-use crate::pg::{self, Oid, Relation, Snapshot, extension, relation, spi, transaction};
+use crate::pg::{self, Oid, Relation, Snapshot, query, relation, spi, text, transaction};
 use crate::refresh;
 use std::collections::BTreeSet;
 use std::rc::Rc;
-
-type Columns = Vec<(String, Rc<Type>)>;
 
 const LOADED_FILLFACTOR: u8 = 82;
 
@@ -31,108 +27,132 @@ pub enum IfExists {
     Replace,
 }
 
+/// The arguments of a call that creates a stream table.
+pub struct Request {
+    pub schema: String,
+    pub table: String,
+    pub sql: String,
+    pub options: Arguments,
+}
+
+impl Request {
+    /// `initialize` is the position of that argument, if the call has it.
+    pub fn of(call: &Call, initialize: Option<usize>) -> Self {
+        transaction::require_writable("create_stream_table()");
+        catalog::check_version().or_raise();
+        let (name, sql, rest) =
+            (call.required_text(0, "name"), call.required_text(1, "query"), initialize.unwrap_or(3) + 1);
+        let options = Arguments {
+            schedule: call.text(2).or(Some("manual".into())),
+            mode: call.text(3),
+            status: None,
+            diamond_consistency: call.text(rest),
+            frozen_where: call.text(rest + 1),
+            late_binding: call.boolean(rest + 2),
+        };
+        let Some((schema, table)) = query::place_of_new(&name) else {
+            Error::new(SqlState::FEATURE_NOT_SUPPORTED, "a stream table cannot be temporary")
+                .hint("Name an ordinary schema.")
+                .raise()
+        };
+        Self { schema, table, sql, options }
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}.{}", text::quoted(&self.schema), text::quoted(&self.table))
+    }
+
+    /// The stream table of that name. Fails if another relation has it.
+    pub fn existing(&self) -> Option<Definition> {
+        relation::find(&self.schema, &self.table)
+            .map(|oid| Definition::of_result(oid).unwrap_or_else(|| self.refuse_name()))
+    }
+
+    fn refuse_name(&self) -> ! {
+        let error = Error::new(SqlState::DUPLICATE_TABLE, format!("relation {} already exists", self.name()));
+        error.hint("Choose another name, or replace a stream table with create_or_replace_stream_table().").raise()
+    }
+}
+
 pub fn create(call: &Call, if_exists: IfExists) -> Output {
-    transaction::require_writable("create_stream_table()");
-    catalog::check_version().or_raise();
-    let (name, sql, initialize) =
-        (call.required_text(0, "name"), call.required_text(1, "query"), call.boolean(4).unwrap_or(true));
-    let options = Arguments {
-        schedule: call.text(2).or(Some("manual".into())),
-        mode: call.text(3),
-        status: None,
-        diamond_consistency: call.text(5),
-    };
-    let Some((schema, table)) = query::place_of_new(&name) else {
-        Error::new(SqlState::FEATURE_NOT_SUPPORTED, "a stream table cannot be temporary")
-            .hint("Name an ordinary schema.")
-            .raise()
-    };
-    match (relation::find(&schema, &table).map(|oid| (oid, Definition::of_result(oid))), if_exists) {
-        (None, _) => create_new((&schema, &table), sql, &options, initialize),
-        (Some((_, Some(existing))), IfExists::Keep) => {
+    let (request, initialize) = (Request::of(call, Some(4)), call.boolean(4).unwrap_or(true));
+    match (request.existing(), if_exists) {
+        (None, _) => drop(create_new(&request, &request.options, initialize)),
+        (Some(existing), IfExists::Keep) => {
             pg::notice(Error::remark(format!("stream table {} already exists, skipping", existing.name())))
         }
-        (Some((_, Some(existing))), IfExists::Replace) => {
-            change(require_owner(existing), Some(sql), &options, initialize)
+        (Some(existing), IfExists::Replace) => {
+            change(require_owner(existing), Some(request.sql), &request.options, initialize)
         }
-        (Some((oid, _)), _) => {
-            let error =
-                Error::new(SqlState::DUPLICATE_TABLE, format!("relation {} already exists", relation::name(oid)));
-            error.hint("Choose another name, or replace a stream table with create_or_replace_stream_table().").raise()
-        }
+        (Some(_), IfExists::Fail) => request.refuse_name(),
     }
     Output::Nothing
 }
 
-fn create_new((schema, table): (&str, &str), sql: String, options: &Arguments, initialize: bool) {
-    let mut definition = Definition {
+/// A definition with the default options, and as yet no table.
+pub fn blank(sql: &str) -> Definition {
+    Definition {
         id: 0,
         result: 0,
         view: 0,
-        query: sql.clone(),
+        query: sql.into(),
         schedule: None,
         mode: Mode::Auto,
         is_suspended: false,
         is_atomic: true,
         settings: settings::of_session(),
-    };
+        frozen_where: None,
+        is_late_binding: false,
+    }
+}
+
+/// Puts a new stream table, which has its table and its view, in the catalog.
+pub fn enter(definition: &mut Definition) {
+    definition.id = Definition::next_id();
+    definition.store();
+    Frontier::require_recompute(definition.id, "it is being filled for the first time");
+    capture::note_catalog_change();
+}
+
+pub fn fillfactor(compiled: &Compiled) -> u8 {
+    let is_grouped = compiled.plan.as_ref().is_ok_and(|plan| plan.churn() == Churn::Groups);
+    let rows = || compiled.as_owner(|| pg::view::estimate(compiled.definition.view));
+    if is_grouped { Churn::Groups } else { Churn::Scattered }.fillfactor(rows)
+}
+
+pub fn set_fillfactor(table: Oid, percent: u8) {
+    catalog::quietly(|| spi::execute(&format!("ALTER TABLE {} SET (fillfactor = {percent})", relation::name(table))));
+}
+
+pub fn create_new(Request { schema, table, sql, .. }: &Request, options: &Arguments, initialize: bool) -> Definition {
+    let (mut definition, name) = (blank(sql), format!("{}.{}", identifier(schema), identifier(table)));
     options.apply(&mut definition);
-    let name = format!("{}.{}", identifier(schema), identifier(table));
-    query::analyse(&sql, |query| {
-        let columns = list(
-            checked_columns(&query).iter().map(|(name, ty)| format!("{} {}{}", identifier(name), ty.sql, ty.collate)),
-        );
+    query::analyse(sql, |query| {
+        let columns = list(redefine::checked_columns(&query).iter().map(columns::declaration));
         catalog::quietly(|| {
             spi::execute(&format!("CREATE TABLE {name} ({columns}); ALTER TABLE {name} REPLICA IDENTITY FULL"))
         });
         definition.result = relation::find(schema, table).expect("the table was just made");
-        definition.view = store_view(query, definition.result);
+        definition.view = redefine::store_view(query, table, definition.result);
     });
-    definition.id = Definition::next_id();
-    definition.store();
-    Frontier::require_recompute(definition.id, "it is being filled for the first time");
-    let compiled = accept(&definition);
-    let rows = || compiled.as_owner(|| pg::view::estimate(definition.view));
-    let is_grouped = compiled.plan.as_ref().is_ok_and(|plan| plan.churn() == Churn::Groups);
-    let fillfactor = if is_grouped { Churn::Groups } else { Churn::Scattered }.fillfactor(rows);
-    let set = |percent| catalog::quietly(|| spi::execute(&format!("ALTER TABLE {name} SET (fillfactor = {percent})")));
+    enter(&mut definition);
+    let percent = fillfactor(&accept(&definition));
     // The server prunes a page at each visit once it is over its fillfactor, so the fill stays below that.
-    set(fillfactor.min(LOADED_FILLFACTOR));
+    set_fillfactor(definition.result, percent.min(LOADED_FILLFACTOR));
     settle(&definition, initialize || definition.mode == Mode::Immediate);
-    set(fillfactor);
-}
-
-fn checked_columns(query: &Analysed) -> Columns {
-    let (columns, mut seen) = (query.columns(), BTreeSet::new());
-    if let Some((name, _)) = columns.iter().find(|(name, _)| !seen.insert(name.clone())) {
-        let error =
-            Error::new(SqlState::DUPLICATE_COLUMN, format!("the query has more than one column named \"{name}\""));
-        error.hint("Give each column a name of its own with AS.").raise();
-    }
-    columns
-}
-
-fn store_view(query: Analysed, result: Oid) -> Oid {
-    let name = query::unused_name(INTERNAL, &relation::names(result).unwrap_or_default().1, "query");
-    let view = catalog::maintain(|| query.store(INTERNAL, &name));
-    protection::revoke_all(view);
-    extension::tie(view, result);
-    view
-}
-
-/// Drops the definition's view, and returns one of the query.
-pub fn replace_view(definition: &Definition, query: Analysed) -> Oid {
-    let view = store_view(query, definition.result);
-    capture::cleanup::discard(definition.view);
-    extension::untie(definition.view);
-    catalog::maintain(|| spi::execute(&format!("DROP VIEW {}", relation::name(definition.view))));
-    view
+    set_fillfactor(definition.result, percent);
+    definition
 }
 
 /// Refuses a query that the mode cannot take, and says what a refresh will cost.
 fn accept(definition: &Definition) -> Rc<Compiled> {
+    accept_as(definition, &definition.name(), definition.mode)
+}
+
+/// The same for the name and the mode that it is going to have.
+pub fn accept_as(definition: &Definition, name: &str, mode: Mode) -> Rc<Compiled> {
     refresh::with_upstream([definition.id], Lock::AccessShare, |_| true);
-    let (compiled, name, mode) = (Compiled::get(definition.id, Lock::RowExclusive), definition.name(), definition.mode);
+    let compiled = Compiled::get(definition.id, Lock::RowExclusive);
     let refuse = |why: Option<String>, hint: &str| {
         if let Some(why) = why {
             Error::new(
@@ -164,7 +184,7 @@ fn accept(definition: &Definition) -> Rc<Compiled> {
         _ => {}
     }
     if mode != Mode::Full {
-        advise(&compiled, &name);
+        advise(&compiled, name);
     }
     for source in compiled.relations.iter().filter(|oid| Relation::open(**oid, Lock::AccessShare).has_policies()) {
         let message = format!(
@@ -217,18 +237,27 @@ fn settle(definition: &Definition, fill: bool) {
 
 pub fn alter(call: &Call) -> Output {
     transaction::require_writable("alter_stream_table()");
+    catalog::check_version().or_raise();
     let options = Arguments {
         schedule: call.text(2),
         mode: call.text(3),
         status: call.text(4),
         diamond_consistency: call.text(5),
+        frozen_where: call.text(6),
+        late_binding: call.boolean(7),
     };
     change(owned(call), call.text(1), &options, true);
     Output::Nothing
 }
 
+pub fn set_status(call: &Call, status: &str) -> Output {
+    transaction::require_writable("a change of a stream table's status");
+    change(owned(call), None, &Arguments { status: Some(status.into()), ..Arguments::default() }, true);
+    Output::Nothing
+}
+
 /// Takes no lock if nothing changes, as in most runs of a deployment.
-fn change(found: Definition, sql: Option<String>, options: &Arguments, fill: bool) {
+pub fn change(found: Definition, sql: Option<String>, options: &Arguments, fill: bool) {
     catalog::check_version().or_raise();
     let new_query = sql.as_ref().filter(|sql| !has_query(&found, sql));
     let (mut definition, was_immediate) = (found.clone(), found.is_immediate());
@@ -237,66 +266,67 @@ fn change(found: Definition, sql: Option<String>, options: &Arguments, fill: boo
     if new_query.is_none() && definition == found {
         return;
     }
+    // The text has just been found to mean its query in this session.
+    if definition.query != found.query || sql.is_some() && definition.is_late_binding {
+        definition.settings = settings::of_session();
+    }
+    if new_query.is_some() {
+        make_way::stop_with_downstream(&found)
+    } else {
+        make_way::stop_refreshes(&[found.id].into())
+    }
     // Writers must learn at once whether it is theirs to maintain, and how.
-    let concerns_writers = definition.is_immediate() != was_immediate || was_immediate && new_query.is_some();
+    let is_refrozen = definition.frozen_where != found.frozen_where;
+    let concerns_writers =
+        definition.is_immediate() != was_immediate || was_immediate && (new_query.is_some() || is_refrozen);
     let readers = if concerns_writers { catalog::Reader::of(found.id, &Snapshot::latest()) } else { Vec::new() };
     let own_lock = (found.result, if new_query.is_some() { Lock::AccessExclusive } else { Lock::RowExclusive });
-    lock::relations(
-        &readers.iter().map(|reader| (reader.relation, Lock::ShareRowExclusive)).chain([own_lock]).collect::<Vec<_>>(),
-    );
+    lock::relations(&Vec::from_iter(
+        readers.iter().map(|reader| (reader.relation, Lock::ShareRowExclusive)).chain([own_lock]),
+    ));
     readers.iter().for_each(|reader| relation::invalidate(reader.relation));
     Definition::lock(found.id);
     let latest = require_owner(Definition::get(found.id));
     if latest != found {
         return change(latest, sql, options, fill);
     }
-    if let Some(sql) = new_query {
-        query::analyse(sql, |query| replace_query(&mut definition, query));
+    // Rows are to freeze as they should be now, and not as the last refresh has left them.
+    if is_refrozen && definition.frozen_where.is_some() && new_query.is_none() && !found.is_suspended {
+        redefine::then_refill(|| redefine::refill(found.id));
     }
-    definition.store();
-    capture::note_catalog_change();
-    if new_query.is_some() || definition.mode != found.mode || definition.is_immediate() && !was_immediate {
-        accept(&definition);
-        settle(&definition, new_query.is_some() && fill || definition.is_immediate());
-    }
+    redefine::then_refill(|| {
+        new_query
+            .into_iter()
+            .for_each(|sql| query::analyse(sql, |query| redefine::replace_query(&mut definition, query)));
+        definition.store();
+        Failures::lift_holds(found.id);
+        capture::note_catalog_change();
+        if is_refrozen {
+            Frontier::require_recompute(found.id, "frozen_where was changed");
+        }
+        let is_redefined = new_query.is_some() || is_refrozen;
+        if is_redefined || definition.mode != found.mode || definition.is_immediate() && !was_immediate {
+            accept(&definition);
+            settle(&definition, is_redefined && fill || definition.is_immediate());
+        }
+    });
 }
 
 /// Whether the text means, in this session, the query that the stream table already has.
-fn has_query(definition: &Definition, sql: &str) -> bool {
-    let is_same = |query: Analysed| {
-        checked_columns(&query);
-        let view = catalog::maintain(|| query.store(INTERNAL, &format!("candidate_{}", transaction::xid())));
-        let same = format!("SELECT pg_get_viewdef({view}::oid) = pg_get_viewdef({}::oid)", definition.view);
-        spi::select(&same)[0][0] == true.into()
-    };
-    definition.settings == settings::of_session()
-        && transaction::rolled_back(|| query::analyse(sql, is_same)).or_raise()
+pub fn has_query(definition: &Definition, sql: &str) -> bool {
+    settings::are_those_of_session(definition) && redefine::means_its_query(definition, sql)
 }
 
-fn replace_query(definition: &mut Definition, query: Analysed) {
-    let columns = checked_columns(&query);
-    (definition.view, definition.settings) = (replace_view(definition, query), settings::of_session());
-    if let Some(built) = Build::find(definition.id) {
-        Build { spreads: Default::default(), ..built }.store(definition.id);
-    }
-    result_index::drop_all(definition);
-    replace_columns(definition, &columns);
-    Frontier::require_recompute(definition.id, "its query was replaced");
-}
-
-/// Keeps the columns, with their indexes and grants, as far as their names still agree.
-fn replace_columns(definition: &Definition, columns: &Columns) {
-    let old = Relation::open(definition.result, Lock::AccessExclusive).attributes();
-    let kept = old.iter().zip(columns).take_while(|(old, (name, _))| old.name == *name).count();
-    let retyped = old.iter().zip(columns).take(kept).filter(|(old, (_, ty))| old.ty() != *ty);
-    let actions =
-        retyped.map(|(_, (name, ty))| format!("ALTER {} TYPE {}{} USING NULL", identifier(name), ty.sql, ty.collate));
-    let actions = actions.chain(old[kept..].iter().map(|old| format!("DROP {}", identifier(&old.name))));
-    let actions: Vec<_> = actions
-        .chain(columns[kept..].iter().map(|(name, ty)| format!("ADD {} {}{}", identifier(name), ty.sql, ty.collate)))
-        .collect();
-    if !actions.is_empty() {
-        storage::empty(definition, Lock::AccessExclusive);
-        catalog::quietly(|| spi::execute(&format!("ALTER TABLE {} {}", definition.name(), joined(actions, ", "))));
-    }
+/// Makes its capture, its states and its index anew, and recomputes.
+pub fn repair(call: &Call) -> Output {
+    transaction::require_writable("repair_stream_table()");
+    let definition = owned(call);
+    make_way::stop_refreshes(&[definition.id].into());
+    // No plan that a backend has kept is to be trusted.
+    relation::invalidate(definition.result);
+    transaction::next_command();
+    let compiled = Compiled::get(definition.id, Lock::RowExclusive);
+    Definition::lock(definition.id);
+    storage::repair(&compiled);
+    refresh::by_hand(definition.id, |_, _| Output::Nothing)
 }

@@ -3,6 +3,7 @@
 use super::observed::{Observed, StreamTable};
 use crate::batch::Value;
 use crate::catalog::Build;
+use crate::lifecycle::late_binding;
 use crate::names::list;
 use crate::pg::call::{Call, Output};
 use crate::pg::{text, transaction};
@@ -50,6 +51,24 @@ pub fn health_check(_: &Call) -> Output {
             ),
         ),
         (
+            "worker_deaths",
+            naming(
+                those(|table| table.failures.deaths > 0),
+                ERROR,
+                "backed off, after a worker died in a refresh",
+                "See the server's log for the cause, which is often a lack of memory.",
+            ),
+        ),
+        (
+            "bindings",
+            naming(
+                those(|table| late_binding::names_another(&table.definition)),
+                WARN,
+                "reading a relation whose name has passed to another",
+                "Give the query again to read the new one, with late_binding to keep doing so.",
+            ),
+        ),
+        (
             "staleness",
             naming(
                 those(is_late),
@@ -91,7 +110,8 @@ fn is_late(table: &StreamTable) -> bool {
     let definition = &table.definition;
     let wanted = if definition.is_immediate() { Some(Duration::ZERO) } else { table.wanted };
     let is_behind = table.staleness.zip(wanted).is_some_and(|(staleness, wanted)| staleness > wanted + GRACE);
-    (is_scheduled(table) || definition.is_immediate()) && (is_behind || Build::find(definition.id).is_none())
+    let is_expected = (is_scheduled(table) || definition.is_immediate()) && table.failures.consecutive == 0;
+    is_expected && (is_behind || Build::find(definition.id).is_none())
 }
 
 fn scheduler(status: Option<&Status>, is_needed: bool) -> Verdict {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod define;
+mod deploy;
 mod explain;
 mod health;
 mod helpers;
@@ -13,7 +14,8 @@ mod upgrade;
 
 use crate::catalog::{self, Definition};
 use crate::error::{Error, SqlState};
-use crate::lifecycle::{ddl, dropping, guard, restore};
+use crate::lifecycle::successor::Deployment;
+use crate::lifecycle::{ddl, dropping, guard, partitions, redefine, restore, retyping};
 use crate::pg::call::{Call, Output};
 use crate::pg::hooks::{self, Event};
 use crate::pg::relation::{self, Privilege};
@@ -26,6 +28,10 @@ sql_functions! {
     pgt_create_if_not_exists => |call| define::create(call, define::IfExists::Keep),
     pgt_create_or_replace => |call| define::create(call, define::IfExists::Replace),
     pgt_alter => define::alter,
+    pgt_deploy => deploy::step,
+    pgt_pause => |call| define::set_status(call, "SUSPENDED"),
+    pgt_resume => |call| define::set_status(call, "ACTIVE"),
+    pgt_repair => define::repair,
     pgt_drop => |call| (dropping::drop(&owned(call), call.boolean(1).unwrap_or(false)), Output::Nothing).1,
     pgt_refresh => |call| refresh::by_hand(owned(call).id, |_, _| Output::Nothing),
     pgt_verify => |call| Output::Word(refresh::inspect::verify(owned(call).id)),
@@ -76,9 +82,12 @@ fn load() {
     pg::utility::install(Handlers {
         before_drop: dropping::before_drop,
         after_new_trigger: restore::adopt,
-        before_retype: ddl::before_retype,
+        before_departure: partitions::before_departure,
+        around_retyping: retyping::around,
         reads_fresh: || settings::FRESH_READS.get(),
     });
+    crate::interrupts::install(pg::check_for_interrupts);
+    redefine::install(|id| refresh::by_hand(id, |_, _| ()));
     pg::explain::install();
     capture::install();
     refresh::immediate::install();
@@ -122,7 +131,6 @@ fn owned(call: &Call) -> Definition {
 /// Whether the current role may see how the stream table is doing. Only its owner sees messages,
 /// which can quote data.
 fn is_visible(definition: &Definition) -> bool {
-    is_owner(definition)
-        || session::is_monitor()
-        || relation::allows(definition.result, session::user(), Privilege::Select)
+    let may_read = || relation::allows(definition.result, session::user(), Privilege::Select);
+    (is_owner(definition) || session::is_monitor() || may_read()) && Deployment::of_successor(definition).is_none()
 }

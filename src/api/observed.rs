@@ -98,7 +98,7 @@ impl Observed {
         let tables = definitions.into_iter().filter(is_visible).map(table).collect();
         let log = Log::open();
         let sources = sources.into_iter().map(|(oid, (pending, relations))| {
-            let log_bytes = relations.iter().map(|&relation| log.size(relation, &snapshot)).sum();
+            let log_bytes = relations.iter().map(|&relation| log.estimated_size(relation, &snapshot)).sum();
             (oid, ObservedSource { name: relation::name(oid), pending, log_bytes })
         });
         Self { tables, sources: sources.collect() }

@@ -1,9 +1,8 @@
 //! The part of `ALTER EXTENSION pg_trickle UPDATE` that SQL cannot do.
 
-use super::define;
 use crate::capture;
 use crate::catalog::Definition;
-use crate::lifecycle::{protection, settings};
+use crate::lifecycle::{protection, redefine, settings};
 use crate::pg::call::{Call, Output};
 use crate::pg::{self, extension, query, relation, session};
 use crate::refresh::immediate;
@@ -35,7 +34,7 @@ pub fn upgrade(_: &Call) -> Output {
 fn with_collations(mut definition: Definition) -> Definition {
     let text = || session::with_settings(settings::PRINTING, || query::view_with_collations(definition.view));
     if let Some((sql, owner)) = session::with_safe_path(text).zip(relation::owner(definition.result)) {
-        let replace = |query: query::Analysed| define::replace_view(&definition, query);
+        let replace = |query: query::Analysed| redefine::replace_view(&definition, query);
         definition.view = settings::as_owner(&definition, owner, || query::analyse(&sql, replace));
     }
     definition

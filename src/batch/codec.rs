@@ -12,7 +12,7 @@
 //! each string that repeats the one before. All numbers are in the machine's byte order, as the rest
 //! of the database is. The decoder checks every length and trusts nothing.
 
-use super::{Batch, Vector, numeric::MAX_SCALE};
+use super::{Batch, Vector, memory, numeric::MAX_SCALE};
 use crate::error::{Error, Result};
 use arrow_array::{BinaryArray, Int32Array, Int64Array};
 use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
@@ -36,6 +36,13 @@ const MAX_COMPRESSION: usize = 255;
 pub struct Field {
     pub attribute: i16,
     pub type_oid: u32,
+}
+
+impl Field {
+    /// A column can go between `varchar` and `text` while changes are pending.
+    fn is_like(self, other: Self) -> bool {
+        (self.attribute, super::stored_as(self.type_oid)) == (other.attribute, super::stored_as(other.type_oid))
+    }
 }
 
 pub fn encode(batch: &Batch, fields: &[Field]) -> Vec<u8> {
@@ -63,7 +70,7 @@ pub fn encode(batch: &Batch, fields: &[Field]) -> Vec<u8> {
             Vector::Int64(array) | Vector::Decimal(array, _) => write_words(&mut out, array.values()),
             Vector::Binary(array) => {
                 write_words(&mut out, &array.value_offsets()[1..]);
-                if form == BINARY { out.extend_from_slice(array.values()) } else { write_long(&mut out, array) }
+                if form == BINARY { memory::append(&mut out, array.values()) } else { write_long(&mut out, array) }
             }
         }
     }
@@ -76,11 +83,15 @@ fn write_long(out: &mut Vec<u8>, strings: &BinaryArray) {
     for row in 0..strings.value_offsets().len() - 1 {
         let repeats = row > 0 && strings.value(row) == strings.value(row - 1);
         out.push(repeats.into());
-        distinct.extend_from_slice(if repeats { &[] } else { strings.value(row) });
+        memory::append(&mut distinct, if repeats { &[] } else { strings.value(row) });
     }
-    let block = lz4_flex::block::compress(&distinct);
-    out.extend((block.len() as u32).to_ne_bytes());
-    out.extend_from_slice(&block);
+    let mut block = Vec::new();
+    memory::resize(&mut block, lz4_flex::block::get_maximum_output_size(distinct.len()));
+    let length = lz4_flex::block::compress_into(&distinct, &mut block).expect("there is room for any block");
+    out.extend((length as u32).to_ne_bytes());
+    // With room for the small parts that follow, which would otherwise double it.
+    memory::reserve(out, length + 1024);
+    out.extend_from_slice(&block[..length]);
 }
 
 fn write_words<T: Copy + Ord + Into<i64>>(out: &mut Vec<u8>, words: &[T]) {
@@ -124,7 +135,7 @@ impl<'a> Reader<'a> {
             let field =
                 Field { attribute: i16::from_ne_bytes(self.array()?), type_oid: u32::from_ne_bytes(self.array()?) };
             let column = self.column(rows)?;
-            for (slot, _) in columns.iter_mut().zip(wanted).filter(|(_, wanted)| **wanted == field) {
+            for (slot, _) in columns.iter_mut().zip(wanted).filter(|(_, wanted)| wanted.is_like(field)) {
                 *slot = Some(column.vector(rows)?);
             }
         }
@@ -202,11 +213,13 @@ impl StoredColumn<'_> {
         let rows = || offsets.lengths().zip(self.repeats.iter().map(|repeats| *repeats != 0));
         let length: usize = rows().filter(|(_, repeats)| !repeats).map(|(length, _)| length).sum();
         let block = Some(self.bytes).filter(|block| length <= block.len() * MAX_COMPRESSION)?;
-        let distinct = lz4_flex::block::decompress(block, length).ok()?;
+        let mut distinct = Vec::new();
+        memory::resize(&mut distinct, length);
+        lz4_flex::block::decompress_into(block, &mut distinct).ok().filter(|written| *written == length)?;
         let (mut rest, mut string, mut strings) = (&distinct[..], &[][..], Vec::new());
         for (length, repeats) in rows() {
             string = if repeats { Some(string).filter(|last| last.len() == length) } else { rest.split_off(..length) }?;
-            strings.extend_from_slice(string);
+            memory::append(&mut strings, string);
         }
         Some(strings.into())
     }

@@ -1,6 +1,14 @@
 //! Allocations whose size is up to a user's data. Where Rust would end the process, these raise an error.
 
 use crate::error::{Error, SqlState};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static MAY_FAIL: AtomicBool = AtomicBool::new(false);
+
+/// Whether the allocation that is under way is one of these.
+pub fn may_fail() -> bool {
+    MAY_FAIL.load(Relaxed)
+}
 
 /// Makes room for so many more items.
 #[inline]
@@ -12,7 +20,10 @@ pub fn reserve<T>(items: &mut Vec<T>, more: usize) {
 
 #[cold]
 fn grow<T>(items: &mut Vec<T>, more: usize) {
-    if items.try_reserve(more).is_err() && items.try_reserve_exact(more).is_err() {
+    MAY_FAIL.store(true, Relaxed);
+    let outcome = items.try_reserve(more).or_else(|_| items.try_reserve_exact(more));
+    MAY_FAIL.store(false, Relaxed);
+    if outcome.is_err() {
         let bytes = items.len().saturating_add(more).saturating_mul(size_of::<T>());
         Error::new(SqlState::OUT_OF_MEMORY, "out of memory")
             .detail(format!("Failed on request of size {bytes}."))

@@ -22,6 +22,13 @@ use arrow_select::filter::{FilterBuilder, FilterPredicate};
 pub const PAGE_ROWS: usize = 1024;
 pub const PAGE_BYTES: usize = 32 * 1024;
 
+/// The OID of `text` for that of `varchar`, whose values are the same. Any other stands for itself.
+pub fn stored_as(type_oid: u32) -> u32 {
+    const VARCHAR: u32 = 1043;
+    const TEXT: u32 = 25;
+    if type_oid == VARCHAR { TEXT } else { type_oid }
+}
+
 /// One column of a batch. A float is held as its bits, in the integer array of its width.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Vector {

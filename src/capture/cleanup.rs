@@ -39,7 +39,7 @@ fn trim_for(relation: Oid, readers: impl Fn(&Snapshot) -> BTreeSet<i64>) -> bool
         let mut frontier = Frontier::find(id, &snapshot).unwrap_or_default();
         let mut behind = 0;
         if is_large || frontier.recompute.is_some() {
-            log.pending(&[relation], (id, &frontier.position), &snapshot, |_, logged| behind += logged.bytes().max(1));
+            log.pending(&[relation], (id, &frontier.position), &snapshot, |_, logged| behind += logged.bytes());
         }
         // A reader that is to recompute needs no log, unless it has begun to.
         let may_let_go = behind > if frontier.recompute.is_some() { 0 } else { limit };

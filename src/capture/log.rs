@@ -3,12 +3,32 @@
 use crate::batch::Value;
 use crate::catalog::{CatalogTable, Position, oid_value};
 use crate::pg::lock::Lock;
-use crate::pg::{self, IndexScan, Oid, Relation, Snapshot, Test, Timestamp, Tuple, Writer, text, transaction};
+use crate::pg::{
+    self, Direction, IndexScan, Oid, Relation, Snapshot, Test, Timestamp, Tuple, Writer, text, transaction,
+};
 
 pub(super) const CHANGES: CatalogTable = CatalogTable("changes", "changes_pkey");
 
 /// The position of the ids of the stream tables to which the writer has itself applied a batch.
 const APPLIED: usize = 8;
+
+const SOURCE: usize = 9;
+/// What a row takes besides its batch: its header, its other columns, and its entry in the index.
+const ROW_OVERHEAD: u64 = 120;
+/// A report reads so many rows of one log, and estimates the rest.
+const SAMPLE_ROWS: u64 = 2000;
+
+/// What is logged: a batch, or else a mark.
+#[derive(Default)]
+pub struct Content<'a> {
+    pub rows: usize,
+    pub batch: Option<&'a [u8]>,
+    pub reason: Option<&'a str>,
+    /// The stream tables that are to pass it over.
+    pub applied: &'a [i64],
+    /// In a stream table's own log: the source whose changes the batch holds.
+    pub source: Option<Oid>,
+}
 
 /// A row of the log.
 #[derive(Clone, Copy)]
@@ -36,8 +56,17 @@ impl<'a> Logged<'a> {
         self.word(4) as u64
     }
 
+    /// The room that it takes on disk.
     pub fn bytes(self) -> u64 {
-        self.word(5) as u64
+        self.word(5) as u64 + ROW_OVERHEAD
+    }
+
+    pub fn source(self) -> Option<Oid> {
+        (self.0.width() > SOURCE).then(|| self.0.get(SOURCE).word())?.map(|oid| oid as Oid)
+    }
+
+    fn key(self) -> [i64; 2] {
+        [self.word(1), self.word(2)]
     }
 
     /// Why readers have to recompute.
@@ -51,6 +80,13 @@ impl<'a> Logged<'a> {
     }
 }
 
+/// The tests of a transaction's id that find all rows after a position. Starting from the oldest running
+/// transaction would degrade behind a long one.
+fn ranges(position: &Position) -> Vec<(Test, i64)> {
+    let earlier = position.running.iter().chain([&position.refresher.0]).filter(|xid| **xid < position.xmax);
+    earlier.map(|xid| (Test::Equal, *xid)).chain([(Test::AtLeast, position.xmax)]).collect()
+}
+
 /// The change log, opened for reading.
 pub struct Log {
     table: Relation,
@@ -62,15 +98,8 @@ impl Log {
         Self { table: CHANGES.open(Lock::AccessShare), index: CHANGES.index() }
     }
 
-    pub(super) fn append(
-        relation: Oid,
-        sequence: i64,
-        rows: usize,
-        reason: Option<&str>,
-        batch: Option<(&[u8], &[i64])>,
-    ) {
-        let applied = Vec::from_iter(batch.iter().flat_map(|(_, ids)| *ids).flat_map(|id| id.to_le_bytes()));
-        let batch = batch.map(|(bytes, _)| bytes);
+    pub(super) fn append(relation: Oid, sequence: i64, Content { rows, batch, reason, applied, source }: Content) {
+        let applied = Vec::from_iter(applied.iter().flat_map(|id| id.to_le_bytes()));
         let (table, snapshot) = (CHANGES.open(Lock::RowExclusive), Snapshot::latest());
         let row = [
             oid_value(relation),
@@ -82,6 +111,7 @@ impl Log {
             reason.map_or(Value::Null, text::value),
             batch.map_or(Value::Null, Value::from),
             if applied.is_empty() { Value::Null } else { applied.into() },
+            source.map_or(Value::Null, oid_value),
         ];
         // At commit no snapshot is active, and TOAST wants one.
         snapshot.activate(|| Writer::new(&table, &snapshot).insert(&row[..table.width()]));
@@ -97,9 +127,7 @@ impl Log {
         mut visit: impl FnMut(usize, Logged),
     ) {
         let mut scan = IndexScan::new(&self.table, self.index, snapshot);
-        // Starting from the oldest running transaction would degrade behind a long one.
-        let earlier = position.running.iter().chain([&position.refresher.0]).filter(|xid| **xid < position.xmax);
-        let tests: Vec<_> = earlier.map(|xid| (Test::Equal, *xid)).chain([(Test::AtLeast, position.xmax)]).collect();
+        let tests = ranges(position);
         for (place, relation) in relations.iter().enumerate() {
             for (test, xid) in &tests {
                 scan.seek(&[(0, Test::Equal, oid_value(*relation)), (1, *test, (*xid).into())]);
@@ -112,6 +140,48 @@ impl Log {
         }
     }
 
+    /// The sum of `amount` over the rows of a relation that a stream table has yet to see, and when the first was
+    /// logged. However many there are, it reads only the first of them, and estimates the rest from the last one's key.
+    pub fn estimate(
+        &self,
+        relation: Oid,
+        reader: (i64, &Position),
+        snapshot: &Snapshot,
+        amount: fn(Logged) -> u64,
+    ) -> (u64, Option<Timestamp>) {
+        let (mut scan, mut sum, mut oldest) = (IndexScan::new(&self.table, self.index, snapshot), 0, None::<Timestamp>);
+        let of_relation = (0, Test::Equal, oid_value(relation));
+        for (test, xid) in ranges(reader.1) {
+            let keys = [of_relation.clone(), (1, test, xid.into())];
+            let (mut part, mut count, mut first, mut reached) = (0, 0, None, [0; 2]);
+            scan.seek(&keys);
+            while let Some(logged) = scan.forward().map(Logged).filter(|_| count < SAMPLE_ROWS) {
+                (count, reached) = (count + 1, logged.key());
+                first.get_or_insert(reached);
+                if logged.is_pending(reader) {
+                    part += amount(logged);
+                    oldest = oldest.into_iter().chain([logged.logged_at()]).min();
+                }
+            }
+            if let Some(first) = first.filter(|_| count == SAMPLE_ROWS) {
+                scan.seek(&keys);
+                let last = scan.step(Direction::Backward).map_or(reached, |tuple| Logged(tuple).key());
+                // By the transactions' ids, or within a single one by its sequence.
+                let along = usize::from(first[0] == reached[0]);
+                part = (part as f64
+                    * ((last[along] - first[along] + 1) as f64 / (reached[along] - first[along] + 1) as f64).max(1.0))
+                    as u64;
+            }
+            sum += part;
+        }
+        (sum, oldest)
+    }
+
+    /// Like `size`, in the same way.
+    pub fn estimated_size(&self, relation: Oid, snapshot: &Snapshot) -> u64 {
+        self.estimate(relation, (0, &Position::default()), snapshot, |logged| logged.bytes()).0
+    }
+
     /// The transaction of each row that is kept for a relation.
     pub fn writers(&self, relation: Oid, snapshot: &Snapshot) -> Vec<i64> {
         let mut xids = Vec::new();
@@ -119,7 +189,7 @@ impl Log {
         xids
     }
 
-    /// The bytes of the batches that are kept for a relation.
+    /// The room that a relation's rows take.
     pub fn size(&self, relation: Oid, snapshot: &Snapshot) -> u64 {
         let mut bytes = 0;
         CHANGES.visit(&self.table, snapshot, &[oid_value(relation)], |tuple| bytes += Logged(tuple).bytes());

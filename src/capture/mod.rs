@@ -3,6 +3,7 @@
 mod buffer;
 pub mod cleanup;
 mod columns;
+pub mod handover;
 mod log;
 pub mod triggers;
 
@@ -19,6 +20,7 @@ use crate::pg::written_row::{self, Handlers, WrittenRow};
 use crate::pg::{Local, Oid, Snapshot, relation, transaction};
 use buffer::{Buffer, Buffers};
 use columns::Captured;
+use log::Content;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
@@ -61,6 +63,10 @@ struct Transaction {
     unread: BTreeSet<Oid>,
     /// The stream tables for which it has set up capture.
     attached: BTreeSet<i64>,
+    has_truncated: bool,
+    /// The relations that are about to be truncated, each with the subtransaction in which its rows were given to some
+    /// stream tables, and those.
+    handed_over: BTreeMap<Oid, (u32, Vec<i64>)>,
     outcome: Committed,
 }
 
@@ -153,10 +159,20 @@ pub fn note_tallies(tallies: impl IntoIterator<Item = Tally>) {
     current(|transaction| transaction.outcome.tallies.extend(tallies));
 }
 
-/// Whether this transaction has set up capture for the stream table. If so, a snapshot from the
+/// Whether this transaction has set up capture for the stream table, or emptied a source. If so, a snapshot from the
 /// transaction's start may lack writes that are not in the log either.
 pub fn has_attached(id: i64) -> bool {
-    ask(|transaction| transaction.attached.contains(&id))
+    ask(|transaction| transaction.has_truncated || transaction.attached.contains(&id))
+}
+
+fn note_attached(id: i64) {
+    current(|transaction| transaction.attached.insert(id));
+}
+
+/// Spares the stream table the recompute that the coming truncation calls for, unless more is written first.
+pub fn expect_truncation(relation: Oid, id: i64) {
+    let now = transaction::subtransaction_id();
+    current(|transaction| transaction.handed_over.entry(relation).or_insert((now, Vec::new())).1.push(id));
 }
 
 /// Empties `immediate`, as the transaction is about to commit.
@@ -195,7 +211,17 @@ fn capture_row(row: &WrittenRow) {
 
 fn capture_truncation(relation: Oid) {
     match Captured::of(relation) {
-        Some(captured) => mark_relation(&captured, "a source was truncated"),
+        Some(captured) => {
+            let applied = current(|transaction| {
+                transaction.has_truncated = true;
+                transaction.handed_over.remove(&relation).map(|(_, ids)| ids)
+            });
+            mark_relation(
+                &captured,
+                "a source was truncated",
+                &applied.filter(|_| unlogged_rows(relation) == 0).unwrap_or_default(),
+            )
+        }
         None => note_unread(relation),
     }
 }
@@ -239,7 +265,7 @@ fn record(captured: &Rc<Captured>, [old, new]: [Option<&[Value]>; 2]) {
         return;
     }
     if old.into_iter().chain(new).any(|row| row.iter().map(Value::size).sum::<usize>() > MAX_ROW_BYTES) {
-        return mark_relation(captured, "a changed row was too large to log");
+        return mark_relation(captured, "a changed row was too large to log", &[]);
     }
     note_readers(captured);
     let (subtransaction, command) = (transaction::subtransaction_id(), Some(transaction::writing_command()));
@@ -252,9 +278,9 @@ fn record(captured: &Rc<Captured>, [old, new]: [Option<&[Value]>; 2]) {
     }
 }
 
-fn mark_relation(captured: &Rc<Captured>, reason: &str) {
+fn mark_relation(captured: &Rc<Captured>, reason: &str, applied: &[i64]) {
     note_readers(captured);
-    append(captured.relation, 0, Some(reason), None);
+    append(captured.relation, Content { reason: Some(reason), applied, ..Content::default() });
 }
 
 /// Has a stream table check its definition at its next refresh, and recompute if there is a reason.
@@ -271,23 +297,30 @@ pub fn mark_for_scheduler(definition: &Definition) {
     append_mark(definition, None);
 }
 
+/// The same, with a reason if there is one.
+pub fn mark_for_later(definition: &Definition, reason: Option<&str>) {
+    note_catalog_change();
+    append_mark(definition, reason);
+}
+
 fn append_mark(definition: &Definition, reason: Option<&str>) {
     if definition.is_immediate() {
         catalog::settled::unsettle();
     }
-    append(definition.view, 0, reason, None);
+    append(definition.view, Content { reason, ..Content::default() });
 }
 
-fn append(relation: Oid, rows: usize, reason: Option<&str>, batch: Option<(&[u8], &[i64])>) {
+fn append(relation: Oid, content: Content) {
     let command = Some(transaction::writing_command());
     let sequence = current(|transaction| {
         transaction.command = command;
         transaction.outcome.relations.insert(relation);
-        transaction.outcome.rows += rows;
+        transaction.outcome.rows += content.rows;
+        transaction.handed_over.remove(&relation);
         transaction.sequence += 1;
         transaction.sequence
     });
-    Log::append(relation, sequence, rows, reason, batch);
+    Log::append(relation, sequence, content);
 }
 
 fn write_closed() {
@@ -299,7 +332,10 @@ fn write_closed() {
             let batch = builder.finish();
             let bytes = codec::encode(&batch, &captured.fields);
             captured.learn_size(batch.len(), bytes.len());
-            append(captured.relation, batch.len(), None, Some((&bytes, &applied)));
+            append(
+                captured.relation,
+                Content { rows: batch.len(), batch: Some(&bytes), applied: &applied, ..Content::default() },
+            );
         }
     }
 }
@@ -332,6 +368,7 @@ pub fn on_event(event: Event) {
             transaction.buffers.abort(id);
             // Their marks may be gone.
             transaction.unread.clear();
+            transaction.handed_over.retain(|_, (since, _)| *since < id);
         }),
     }
 }

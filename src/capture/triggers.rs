@@ -7,7 +7,7 @@
 use super::cleanup;
 use crate::catalog::{self, Reader};
 use crate::error::{Error, SqlState};
-use crate::names::{INTERNAL, identifier, list};
+use crate::names::{INTERNAL, list};
 use crate::pg::lock::{self, Lock};
 use crate::pg::relation::SourceId;
 use crate::pg::{Oid, Relation, Snapshot, relation, spi, text, transaction};
@@ -16,6 +16,9 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Keeps users from writing to a stream table.
 pub const GUARD: &str = "pg_trickle_guard";
 pub const NAMES: [&str; 2] = ["pg_trickle_capture", "pg_trickle_truncate"];
+
+/// Why a stream table recomputes.
+pub const DEPARTED: &str = "a partition or child of a source was detached or dropped";
 
 /// The attributes that are read of each source.
 pub type Sources = BTreeMap<SourceId, BTreeSet<i16>>;
@@ -44,15 +47,16 @@ fn trigger_versions(relations: impl IntoIterator<Item = Oid>) -> BTreeMap<Oid, i
 /// Drops the table's capture triggers, but for those with these names. A user may have renamed them.
 fn drop_except(relation: Oid, names: &[&str]) {
     let query = format!(
-        "SELECT tgname::text FROM pg_trigger WHERE tgrelid = {relation} AND tgfoid = '{INTERNAL}.capture'::regproc"
+        "SELECT oid FROM pg_trigger WHERE tgrelid = {relation} AND tgfoid = '{INTERNAL}.capture'::regproc
+         AND tgname <> ALL('{{{}}}')",
+        list(names)
     );
-    catalog::maintain(|| {
-        for name in
-            spi::select(&query).iter().filter_map(|row| text::of(&row[0])).filter(|name| !names.contains(&&**name))
-        {
-            spi::execute(&format!("DROP TRIGGER {} ON {}", identifier(&name), relation::name(relation)));
-        }
-    });
+    spi::oids(&query).into_iter().for_each(|trigger| crate::pg::trigger::remove(relation, trigger));
+}
+
+/// Whether all writes to the reader's table have been captured.
+pub fn is_intact(reader: &Reader) -> bool {
+    trigger_version(reader.relation) == Some(reader.trigger_version)
 }
 
 fn trigger_version(relation: Oid) -> Option<i64> {
@@ -119,8 +123,8 @@ fn members(source: SourceId) -> Vec<Oid> {
     family.into_iter().filter(|member| is_table(*member)).collect()
 }
 
-/// The readers that there should be, with the trigger versions that there are.
-fn wanted(id: i64, sources: &Sources) -> Vec<Reader> {
+/// The readers that there should be, with the trigger versions that there are. `members` gives the tables of a source.
+fn wanted(id: i64, sources: &Sources, members: &dyn Fn(SourceId) -> Vec<Oid>) -> Vec<Reader> {
     let mut readers = Vec::new();
     for (&source, numbers) in sources.iter().filter(|((oid, _), _)| relation::exists(*oid)) {
         let read: Vec<_> = Relation::open(source.0, Lock::AccessShare)
@@ -161,97 +165,107 @@ pub fn exist(sources: &Sources) -> bool {
 
 /// Whether `attach` would change nothing.
 pub fn is_attached(id: i64, sources: &Sources) -> bool {
-    let (wanted, known) = (wanted(id, sources), Reader::of(id, &Snapshot::latest()));
-    wanted.len() == known.len() && wanted.iter().all(|reader| !lacks_triggers(reader) && known.contains(reader))
+    let (wanted, known) = (wanted(id, sources, &members), by_use(Reader::of(id, &Snapshot::latest())));
+    wanted.len() == known.len() && wanted.iter().all(|reader| is_in_order(reader, &known))
 }
 
 /// Makes the stream table a reader of `sources` and nothing else. Returns why it has to recompute,
 /// if it does. Where anything changes, writers are held off until the transaction ends.
 pub fn attach(id: i64, sources: &Sources) -> Option<String> {
-    update(id, sources, |_| true, |_, _| true)
+    update(id, || (wanted(id, sources, &members), Reader::of(id, &Snapshot::latest())), |_| false)
 }
 
-/// Follows partitions and children that have come or gone, and locks no other source. Triggers
-/// that someone has disabled stay so until the next refresh.
-pub fn follow_families(id: i64) -> Option<String> {
-    let known = Reader::of(id, &Snapshot::latest());
-    let mut sources: Sources = known
-        .iter()
-        .map(|reader| (reader.source, reader.attributes.iter().map(|[number, _]| *number).collect()))
-        .collect();
-    sources.retain(|&source, _| {
-        // Nothing keeps a table that only a function's body reads from being dropped.
-        let has_family = source.1 && relation::exists(source.0);
-        let now = if has_family { relation::glimpse_family(source.0) } else { vec![source.0] };
-        let before = known.iter().filter(|reader| reader.source == source).map(|reader| reader.relation);
-        now.into_iter().filter(|member| is_table(*member)).collect::<BTreeSet<_>>() != before.collect()
-    });
-    let is_new = |reader: &Reader, known: &[Reader]| !known.iter().any(|other| is_same_use(other, reader));
-    update(id, &sources, |reader| sources.contains_key(&reader.source), is_new)
+/// Follows those of the `candidates` that have joined or left a source as its partitions or children, and
+/// looks at no other table. `take_rows` is given each new reader that has rows, and may spare a recompute.
+pub fn follow_families(id: i64, candidates: &BTreeSet<Oid>, take_rows: fn(&Reader) -> bool) -> Option<String> {
+    let of = |relation: &Oid| {
+        Reader::of_relation(*relation, &Snapshot::latest()).into_iter().filter(|reader| reader.id == id)
+    };
+    let differences = || {
+        let (mut come, mut gone) = (Vec::new(), Vec::new());
+        for candidate in candidates {
+            let (above, known) = (relation::ancestors(*candidate), Vec::from_iter(of(candidate)));
+            let is_left = |reader: &&Reader| {
+                !is_table(*candidate) || reader.source.0 != *candidate && !above.contains(&reader.source.0)
+            };
+            gone.extend(known.iter().filter(is_left).cloned());
+            for root in above.iter().flat_map(of).filter(|root| root.source == (root.relation, true)) {
+                // One that is being detached has an ancestor still, and a temporary one is never read.
+                if known.iter().all(|reader| reader.source != root.source)
+                    && is_table(*candidate)
+                    && relation::is_member(*candidate, root.relation)
+                {
+                    let source = [(root.source, root.attributes.iter().map(|[number, _]| *number).collect())].into();
+                    come.extend(wanted(id, &source, &|_| vec![*candidate]));
+                }
+            }
+        }
+        (come, gone)
+    };
+    update(id, differences, take_rows)
 }
 
-fn is_same_use(a: &Reader, b: &Reader) -> bool {
-    (a.relation, a.source) == (b.relation, b.source)
+type Uses = BTreeMap<(Oid, SourceId), Reader>;
+
+fn by_use(readers: Vec<Reader>) -> Uses {
+    readers.into_iter().map(|reader| ((reader.relation, reader.source), reader)).collect()
 }
 
-/// The lock that it takes to stop reading a table. The last reader drops the triggers.
-pub fn lock_to_leave(reader: &Reader) -> (Oid, Lock) {
-    let is_last = Reader::of_relation(reader.relation, &Snapshot::latest()).iter().all(|other| other.id == reader.id);
-    (reader.relation, if is_last { Lock::AccessExclusive } else { Lock::ShareRowExclusive })
+fn is_in_order(reader: &Reader, known: &Uses) -> bool {
+    !lacks_triggers(reader) && known.get(&(reader.relation, reader.source)) == Some(reader)
 }
 
-/// Brings the readers that are `in_scope` in line with `sources`.
-fn update(
-    id: i64,
-    sources: &Sources,
-    in_scope: impl Fn(&Reader) -> bool,
-    may_change: impl Fn(&Reader, &[Reader]) -> bool,
-) -> Option<String> {
+/// `compare` gives the readers that there should be, and those that there are in their place.
+fn update(id: i64, compare: impl Fn() -> (Vec<Reader>, Vec<Reader>), take_rows: fn(&Reader) -> bool) -> Option<String> {
     let mut locked = BTreeSet::new();
     // What is read before a lock is granted can have changed by then.
     let (known, changed, gone) = loop {
-        let mut changed = wanted(id, sources);
-        let known: Vec<_> = Reader::of(id, &Snapshot::latest()).into_iter().filter(&in_scope).collect();
+        let (wanted, known) = compare();
+        let (wanted, known) = (by_use(wanted), by_use(known));
         let gone: Vec<_> =
-            known.iter().filter(|other| !changed.iter().any(|reader| is_same_use(other, reader))).cloned().collect();
-        changed.retain(|reader| may_change(reader, &known) && (lacks_triggers(reader) || !known.contains(reader)));
-        let locks = changed.iter().map(|reader| (reader.relation, Lock::ShareRowExclusive));
-        let locks: Vec<_> = locks.chain(gone.iter().map(lock_to_leave)).filter(|lock| locked.insert(*lock)).collect();
+            known.iter().filter(|(key, _)| !wanted.contains_key(key)).map(|(_, reader)| reader.clone()).collect();
+        let changed: Vec<_> = wanted.into_values().filter(|reader| !is_in_order(reader, &known)).collect();
+        let tables = changed.iter().chain(&gone).map(|reader| reader.relation).filter(|table| locked.insert(*table));
+        let locks: Vec<_> = tables.map(|table| (table, Lock::ShareRowExclusive)).collect();
         if locks.is_empty() {
             break (known, changed, gone);
         }
         lock::relations(&locks);
     };
-    let mut reason = None;
     if !changed.is_empty() || !gone.is_empty() {
-        super::current(|transaction| transaction.attached.insert(id));
+        super::note_attached(id);
         super::note_catalog_change();
     }
     for reader in &changed {
-        let name = relation::name(reader.relation);
-        reason = match known.iter().find(|other| is_same_use(other, reader)) {
-            Some(other) if other.attributes == reader.attributes => {
-                Some(format!("capture on {name} was disabled or dropped"))
-            }
-            None if !has_rows(reader.relation) || Relation::open(reader.relation, Lock::AccessShare).pages() == 0 => {
-                reason
-            }
-            _ => Some(format!("it has begun to read {name}")),
-        };
         if lacks_triggers(reader) && trigger_version(reader.relation).is_none() {
             create(reader.relation);
         }
         relation::invalidate(reader.relation);
         Reader { trigger_version: trigger_version(reader.relation).unwrap_or(0), ..reader.clone() }.store();
     }
-    for gone in &gone {
-        reason = Some("a partition or child of a source was detached or dropped".into());
-        remove(gone);
-    }
-    reason
+    gone.iter().for_each(remove);
+    let why = |reader: &Reader| {
+        let name = relation::name(reader.relation);
+        match known.get(&(reader.relation, reader.source)) {
+            Some(other) if other.attributes == reader.attributes => {
+                Some(format!("capture on {name} was disabled or dropped"))
+            }
+            None if is_blank(reader.relation) || take_rows(reader) => None,
+            _ => Some(format!("it has begun to read {name}")),
+        }
+    };
+    gone.first().map(|_| DEPARTED.into()).or_else(|| changed.iter().find_map(why))
 }
 
-fn remove(reader: &Reader) {
+/// Whether it has no rows, and no log that tells of any.
+fn is_blank(table: Oid) -> bool {
+    let is_unlogged =
+        || super::unlogged_rows(table) == 0 && super::Log::open().estimated_size(table, &Snapshot::latest()) == 0;
+    !has_rows(table) || Relation::open(table, Lock::AccessShare).pages() == 0 && is_unlogged()
+}
+
+/// The caller holds the writers of its table off.
+pub fn remove(reader: &Reader) {
     relation::invalidate(reader.relation);
     reader.delete();
     if Reader::of_relation(reader.relation, &Snapshot::latest()).is_empty() {

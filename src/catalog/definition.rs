@@ -48,6 +48,8 @@ pub struct Definition {
     /// It is refreshed together with the rest of its diamond.
     pub is_atomic: bool,
     pub settings: BTreeMap<String, String>,
+    pub frozen_where: Option<String>,
+    pub is_late_binding: bool,
 }
 
 impl Definition {
@@ -63,6 +65,9 @@ impl Definition {
             is_suspended: text(6) == "SUSPENDED",
             is_atomic: text(7) == "atomic",
             settings: serde_json::from_str(&text(8)).unwrap_or_default(),
+            // These columns are missing until the extension is updated from 0.1.0.
+            frozen_where: row.get(9).and_then(text::of),
+            is_late_binding: row.get(10).is_some_and(|flag| word(flag) != 0),
         }
     }
 
@@ -127,6 +132,8 @@ impl Definition {
             text::value(self.status()),
             text::value(if self.is_atomic { "atomic" } else { "none" }),
             text::value(&settings),
+            self.frozen_where.as_deref().map_or(Value::Null, text::value),
+            self.is_late_binding.into(),
         ];
         relation::invalidate(self.result);
         DEFINITIONS.put(1, &row);

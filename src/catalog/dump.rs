@@ -25,12 +25,27 @@ struct Dumped {
     suspended: bool,
     atomic: bool,
     settings: BTreeMap<String, String>,
+    #[serde(default)]
+    frozen_where: Option<String>,
+    #[serde(default)]
+    late_binding: bool,
 }
 
 fn argument(definition: &Definition) -> String {
-    let Definition { id, query, schedule, mode, is_suspended, is_atomic, settings, .. } = definition.clone();
-    let dumped =
-        Dumped { id, query, schedule, refresh_mode: mode, suspended: is_suspended, atomic: is_atomic, settings };
+    let Definition {
+        id, query, schedule, mode, is_suspended, is_atomic, settings, frozen_where, is_late_binding, ..
+    } = definition.clone();
+    let dumped = Dumped {
+        id,
+        query,
+        schedule,
+        refresh_mode: mode,
+        suspended: is_suspended,
+        atomic: is_atomic,
+        settings,
+        frozen_where,
+        late_binding: is_late_binding,
+    };
     serde_json::to_string(&dumped).expect("strings can be written")
 }
 
@@ -71,7 +86,19 @@ pub fn read(view: Oid) -> Option<Definition> {
         let report = Error::new(SqlState::INVALID_DEFINITION, message).detail(format!("{error}."));
         report.hint("Restore it under the version of pg_trickle that dumped it, or a later one.").raise()
     };
-    let Dumped { id, query, schedule, refresh_mode: mode, suspended, atomic, settings } =
+    let Dumped { id, query, schedule, refresh_mode: mode, suspended, atomic, settings, frozen_where, late_binding } =
         serde_json::from_str(&stored_argument(view)?).unwrap_or_else(unreadable);
-    Some(Definition { id, result, view, query, schedule, mode, is_suspended: suspended, is_atomic: atomic, settings })
+    Some(Definition {
+        id,
+        result,
+        view,
+        query,
+        schedule,
+        mode,
+        is_suspended: suspended,
+        is_atomic: atomic,
+        settings,
+        frozen_where,
+        is_late_binding: late_binding,
+    })
 }

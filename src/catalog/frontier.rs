@@ -82,11 +82,11 @@ pub struct Frontier {
     pub statistics: Statistics,
 }
 
-fn encode(value: &impl Serialize) -> Value<'static> {
+pub(super) fn encode(value: &impl Serialize) -> Value<'static> {
     postcard::to_extend(value, vec![VERSION]).expect("writing to memory succeeds").into()
 }
 
-fn decode<T: DeserializeOwned>(value: &Value) -> Option<T> {
+pub(super) fn decode<T: DeserializeOwned>(value: &Value) -> Option<T> {
     postcard::from_bytes(value.bytes()?.strip_prefix(&[VERSION])?).ok()
 }
 

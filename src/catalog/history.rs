@@ -1,10 +1,10 @@
 //! What each refresh did, and which are failing.
 
-use super::Definition;
 use super::table::{self, CatalogTable, word};
+use super::{Definition, Position, frontier};
 use crate::batch::Value;
 use crate::dvm::state::Counts;
-use crate::error::Error;
+use crate::error::{Error, SqlState};
 use crate::pg::{self, Timestamp, relation, text};
 use std::time::Duration;
 
@@ -98,13 +98,27 @@ pub struct Failures {
     pub consecutive: i64,
     pub total: i64,
     pub last_error: Option<String>,
+    /// How many of the consecutive ones were the death of the process.
+    pub deaths: i64,
+    /// The scheduler is not to try again before this time.
+    pub held_until: Option<Timestamp>,
+    /// Any change after this position ends that hold.
+    pub failed_at: Option<Position>,
 }
 
 impl Failures {
     pub fn of(id: i64) -> Self {
         let row = FAILURES.rows(&[id.into()]).pop();
-        row.map(|row| Self { consecutive: word(&row[1]), total: word(&row[2]), last_error: text::of(&row[3]) })
-            .unwrap_or_default()
+        let read = |row: crate::batch::Row| Self {
+            consecutive: word(&row[1]),
+            total: word(&row[2]),
+            last_error: text::of(&row[3]),
+            // These columns are missing until the extension is updated from 0.1.0.
+            deaths: row.get(4).map_or(0, word),
+            held_until: row.get(5).and_then(Value::word),
+            failed_at: row.get(6).and_then(frontier::decode),
+        };
+        row.map(read).unwrap_or_default()
     }
 
     fn store(&self, id: i64) {
@@ -115,8 +129,24 @@ impl Failures {
                 self.consecutive.into(),
                 self.total.into(),
                 self.last_error.as_deref().map_or(Value::Null, text::value),
+                self.deaths.into(),
+                self.held_until.map_or(Value::Null, Value::Word),
+                self.failed_at.as_ref().map_or(Value::Null, frontier::encode),
             ],
         );
+    }
+
+    /// Lets the scheduler try again at once. The caller holds the stream table's lock.
+    pub fn lift_holds(id: i64) {
+        let failures = Self::of(id);
+        if failures.held_until.is_some() || failures.failed_at.is_some() {
+            Self { held_until: None, failed_at: None, ..failures }.store(id);
+        }
+    }
+
+    /// Notes that the last failure will come again until something after this position is logged, or for an hour.
+    pub fn note_position(id: i64, position: Position) {
+        Self { failed_at: Some(position), held_until: Some(pg::now() + LONGEST_HOLD), ..Self::of(id) }.store(id);
     }
 
     /// The caller holds the stream table's lock.
@@ -128,15 +158,33 @@ impl Failures {
     }
 }
 
+/// In microseconds. Each further death in a row makes the hold four times as long.
+const FIRST_HOLD: i64 = 15_000_000;
+const LONGEST_HOLD: i64 = 3_600_000_000;
+
+/// Holds back a stream table in whose refresh a process has died, lest it take the server down again and again.
+pub fn record_death(id: i64) {
+    let error = Error::new(SqlState::INTERNAL, "the process that was refreshing it has died");
+    record_failure(id, pg::now(), Duration::ZERO, &error);
+    let failures = Failures::of(id);
+    if failures.consecutive > 0 {
+        let hold = (FIRST_HOLD << (2 * failures.deaths.min(8))).min(LONGEST_HOLD);
+        Failures { deaths: failures.deaths + 1, held_until: Some(pg::now() + hold), ..failures }.store(id);
+    }
+}
+
 /// Called in a new transaction, after the refresh has been rolled back.
 pub fn record_failure(id: i64, start: Timestamp, queue_wait: Duration, error: &Error) {
     Definition::lock(id);
     if Definition::find(id).is_some() {
         let before = Failures::of(id);
+        let message = error.particulars.row.as_ref().map_or(error.message.clone(), |row| format!("{error}, in {row}"));
         Failures {
             consecutive: before.consecutive + 1,
             total: before.total + 1,
-            last_error: Some(error.message.clone()),
+            last_error: Some(message.clone()),
+            deaths: before.deaths,
+            ..Failures::default()
         }
         .store(id);
         // A refresh fails only once recomputing has.
@@ -146,7 +194,7 @@ pub fn record_failure(id: i64, start: Timestamp, queue_wait: Duration, error: &E
             reason: None,
             counts: Counts::default(),
             queue_wait,
-            error: Some(&error.message),
+            error: Some(&message),
         }
         .record(id);
     }

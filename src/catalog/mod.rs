@@ -13,7 +13,7 @@ mod table;
 pub use build::{Build, Dependencies, Reader, Spreads, dependencies, dependencies_under, dependents, set_dependencies};
 pub use definition::{Definition, Mode};
 pub use frontier::{Frontier, Histogram, Position, Statistics};
-pub use history::{Action, Failures, record_failure};
+pub use history::{Action, Failures, record_death, record_failure};
 pub use table::{CatalogTable, oid_value};
 
 use crate::error::{Error, Result, SqlState};
@@ -26,8 +26,8 @@ pub fn exists() -> bool {
     table::remembered(definition::DEFINITIONS.0, extension::relation).is_some()
 }
 
-pub fn is_table_of_definitions(relation: Oid) -> bool {
-    relation == definition::DEFINITIONS.oid()
+pub fn table_of_definitions() -> Oid {
+    definition::DEFINITIONS.oid()
 }
 
 /// The body of the trigger on each table of ours. We write them directly, which fires none.

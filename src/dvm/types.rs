@@ -54,6 +54,10 @@ impl Type {
         (self.oid, self.modifier, self.collation)
     }
 
+    pub fn stored_as(&self) -> u32 {
+        crate::batch::stored_as(self.oid)
+    }
+
     /// The type that expressions see.
     pub fn unpacked_oid(&self) -> u32 {
         self.packs.unwrap_or(self.oid)

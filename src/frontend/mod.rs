@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod frozen;
 pub mod lower;
 pub mod survey;
 mod volatility;

@@ -15,8 +15,8 @@ use std::rc::Rc;
 
 /// The log between a frontier and a snapshot, and any changes that are only in memory.
 pub struct Pending<'a> {
-    /// With the stream table's id. `None` if it is not to be read.
-    log: Option<(Log, i64, Position)>,
+    /// With the stream table's id and view. `None` if it is not to be read.
+    log: Option<(Log, (i64, Oid), Position)>,
     snapshot: &'a Snapshot,
     /// Each with its number of changed rows.
     pub readers: Vec<(Reader, u64)>,
@@ -24,6 +24,8 @@ pub struct Pending<'a> {
     pub oldest: Option<Timestamp>,
     /// Why the changes do not tell the whole story.
     pub reason: Option<String>,
+    /// The stream table's own log has the rows of a partition that has come or gone.
+    has_handed: bool,
     reads_unlogged: bool,
     /// The deltas of stream tables that have not been refreshed with them, as whole rows.
     unstored: BTreeMap<Oid, Rc<SortedRows>>,
@@ -39,20 +41,32 @@ impl<'a> Pending<'a> {
     pub fn of(definition: &Definition, readers: Vec<Reader>, position: &Position, snapshot: &'a Snapshot) -> Self {
         let relations: Vec<_> = readers.iter().map(|reader| reader.relation).chain([definition.view]).collect();
         let (log, mut pending) = (Log::open(), Self::nothing(readers, snapshot));
-        let Self { readers, oldest, reason, .. } = &mut pending;
+        let Self { readers, oldest, reason, has_handed, .. } = &mut pending;
         log.pending(&relations, (definition.id, position), snapshot, |place, logged| {
             *oldest = Some(oldest.map_or(logged.logged_at(), |oldest| oldest.min(logged.logged_at())));
-            match (logged.rows(), readers.get_mut(place)) {
+            *has_handed |= logged.source().is_some();
+            let handed_to =
+                logged.source().and_then(|source| readers.iter().position(|(reader, _)| is_root(reader, source)));
+            match (logged.rows(), readers.get_mut(handed_to.unwrap_or(place))) {
                 (rows @ 1.., Some((_, total))) => *total += rows,
                 _ => *reason = reason.take().or_else(|| logged.reason()),
             }
         });
-        Self { log: Some((log, definition.id, position.clone())), ..pending }
+        Self { log: Some((log, (definition.id, definition.view), position.clone())), ..pending }
     }
 
     pub fn nothing(readers: Vec<Reader>, snapshot: &'a Snapshot) -> Self {
         let (readers, unstored) = (readers.into_iter().map(|reader| (reader, 0)).collect(), BTreeMap::new());
-        Self { log: None, snapshot, readers, oldest: None, reason: None, reads_unlogged: false, unstored }
+        Self {
+            log: None,
+            snapshot,
+            readers,
+            oldest: None,
+            reason: None,
+            has_handed: false,
+            reads_unlogged: false,
+            unstored,
+        }
     }
 
     /// For an IMMEDIATE table, unless more may be pending than the changes that the transaction has yet to log.
@@ -71,6 +85,12 @@ impl<'a> Pending<'a> {
         let is_settled =
             || settled::is_settled(definition.id, &snapshot.horizon(), || frontier().is_some_and(has_no_mark));
         (!capture::has_logged() && is_settled()).then(|| Self::unlogged(readers, snapshot))
+    }
+
+    /// Whether all that its own log asks for is that its definition be checked.
+    pub fn has_only_plain_marks(definition: &Definition, position: &Position, snapshot: &'a Snapshot) -> bool {
+        let own = Self::of(definition, Vec::new(), position, snapshot);
+        own.reason.is_none() && !own.has_handed
     }
 
     /// Just the changes that the transaction has yet to log.
@@ -141,9 +161,13 @@ impl<'a> Pending<'a> {
                 .collect::<Option<_>>()
                 .ok_or_else(|| Error::damaged("the list of captured columns"))
                 .or_raise();
-            if let Some((log, id, position)) = &self.log {
-                log.pending(&[reader.relation], (*id, position), self.snapshot, |_, logged| {
-                    visit(codec::decode(logged.batch().bytes().unwrap_or_default(), &fields).or_raise());
+            if let Some((log, (id, view), position)) = &self.log {
+                let has_handed = self.has_handed && is_root(reader, source.0);
+                let logs = Vec::from_iter([reader.relation].into_iter().chain(has_handed.then_some(*view)));
+                log.pending(&logs, (*id, position), self.snapshot, |place, logged| {
+                    if place == 0 || logged.source() == Some(source.0) {
+                        visit(codec::decode(logged.batch().bytes().unwrap_or_default(), &fields).or_raise());
+                    }
                 });
             }
             if self.reads_unlogged {
@@ -155,6 +179,11 @@ impl<'a> Pending<'a> {
                 .for_each(|delta| in_batches(reader.relation, delta, &fields, &mut visit));
         }
     }
+}
+
+/// Whether it is the reader of the table itself, among those of a source with all its partitions or children.
+fn is_root(reader: &Reader, source: Oid) -> bool {
+    reader.relation == source && reader.source == (source, true)
 }
 
 /// Visits a delta of whole rows of the table, with these attributes as its columns.
@@ -172,14 +201,12 @@ fn in_batches(table: Oid, delta: &SortedRows, fields: &[Field], visit: &mut dyn 
 /// How far behind a stream table is.
 #[derive(Clone, Debug, Default)]
 pub struct Backlog {
-    /// The changed rows of each source that has any.
+    /// The changed rows of each source that has any. Of a long log, this is an estimate.
     pub changes: BTreeMap<Oid, u64>,
     /// Since when it has been out of date, if that is known.
     pub since: Option<Timestamp>,
     /// A refresh would have something to do.
     pub is_due: bool,
-    /// It has to be filled or recomputed.
-    pub is_recovering: bool,
     pub data_timestamp: Option<Timestamp>,
 }
 
@@ -187,15 +214,26 @@ pub struct Backlog {
 pub fn backlog(definition: &Definition) -> Backlog {
     let snapshot = Snapshot::latest();
     let (Some(frontier), Some(build)) = (Frontier::find(definition.id, &snapshot), Build::find(definition.id)) else {
-        return Backlog { is_due: true, is_recovering: true, ..Backlog::default() };
+        return Backlog { is_due: true, ..Backlog::default() };
     };
-    let pending = Pending::new(definition, &frontier.position, &snapshot);
+    let (log, mut changes) = (Log::open(), BTreeMap::new());
+    let estimate =
+        |relation| log.estimate(relation, (definition.id, &frontier.position), &snapshot, |logged| logged.rows());
+    let mut oldest = estimate(definition.view).1;
+    // With no mark, an IMMEDIATE table has had all that others have written.
+    let is_current = definition.is_immediate() && oldest.is_none() && !capture::has_logged();
+    for reader in Reader::of(definition.id, &snapshot).iter().filter(|_| !is_current) {
+        let (rows, since) = estimate(reader.relation);
+        oldest = oldest.into_iter().chain(since).min();
+        if rows > 0 {
+            *changes.entry(reader.source.0).or_default() += rows;
+        }
+    }
     let has_lost_track = frontier.recompute.is_some() || build.unlogged && Frontier::has_crashed(definition.id);
     Backlog {
-        changes: pending.changes().into_iter().map(|((source, _), rows)| (source, rows)).collect(),
-        since: if has_lost_track || build.is_always_due { frontier.data_timestamp } else { pending.oldest },
-        is_due: has_lost_track || build.is_always_due || pending.oldest.is_some(),
-        is_recovering: has_lost_track || pending.reason.is_some(),
+        changes,
+        since: if has_lost_track || build.is_always_due { frontier.data_timestamp } else { oldest },
+        is_due: has_lost_track || build.is_always_due || oldest.is_some(),
         data_timestamp: frontier.data_timestamp,
     }
 }

@@ -6,12 +6,13 @@
 //! then shows as staleness, and brings on a refresh as any change does.
 
 use super::compile::Compiled;
+use super::successor::Deployment;
 use super::{result_index, storage};
 use crate::capture;
 use crate::catalog::{self, Build, Definition, Reader};
 use crate::host::pending::backlog;
 use crate::pg::lock::{self, Lock};
-use crate::pg::{self, Snapshot, extension, relation};
+use crate::pg::{self, Snapshot, extension, relation, session};
 
 /// Returns `false` if someone else was in the way.
 pub fn audit(id: i64) -> bool {
@@ -19,6 +20,10 @@ pub fn audit(id: i64) -> bool {
     if !relation::exists(definition.result) {
         storage::remove(&definition);
         return true;
+    }
+    if let Some(deployment) = Deployment::of_successor(&definition) {
+        return pg::subtransaction(|| session::with_settings([("lock_timeout", "100ms")], || deployment.clear()))
+            .unwrap_or(false);
     }
     // One that is being restored has no plan yet.
     if Build::find(id).is_none() {

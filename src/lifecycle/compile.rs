@@ -8,10 +8,12 @@ use crate::batch::codec::Field;
 use crate::capture::triggers::Sources;
 use crate::catalog::{self, Build, Definition, Dependencies, Mode, Spreads};
 use crate::dvm::logical::tree::Op;
+use crate::dvm::operators::Target;
 use crate::dvm::physical::Plan;
 use crate::dvm::state::Locator;
-use crate::dvm::types::Type;
+use crate::dvm::types::{ColumnType, Type};
 use crate::error::{Error, OrRaise, SqlState};
+use crate::frontend::frozen::Frozen;
 use crate::frontend::lower;
 use crate::frontend::survey::{self, Obstacle, Survey};
 use crate::host::statements::StatementsByPurpose;
@@ -36,6 +38,7 @@ pub struct Compiled {
     /// Of the stream table's columns.
     pub types: Vec<Rc<Type>>,
     pub locator: Locator,
+    pub frozen: Option<Frozen>,
     pub sources: Sources,
     pub scans: Scans,
     /// A source that may not be captured, since no one involved has TRIGGER on it.
@@ -186,6 +189,11 @@ impl Compiled {
         let key = result_key::key(&Relation::open(definition.result, Lock::AccessShare), plan.as_ref().ok());
         let locator = key.clone().map_or_else(|| Locator::hash(0..types.len()), |key| Locator::best(&types, key));
         let locator = locator.or_image(&types);
+        let frozen = definition.frozen_where.as_ref().map(|condition| Frozen::parse(definition.result, condition));
+        let may_thaw = frozen.as_ref().is_some_and(|frozen| frozen.may_thaw);
+        if may_thaw && plan.is_ok() {
+            plan = Err(Obstacle::NoRule("a frozen_where that can cease to hold as time passes".into()));
+        }
         if definition.mode == Mode::Full && plan.is_ok() {
             plan = Err(Obstacle::NoRule("refresh mode FULL".into()));
         }
@@ -199,6 +207,7 @@ impl Compiled {
         let build = Build {
             fingerprint: fingerprint(&survey.signature, plan.as_ref().ok()),
             is_always_due: survey.reads_clock
+                || may_thaw
                 || survey.parses_times && plan.is_err()
                 || survey.obstacles.iter().any(|obstacle| !matches!(obstacle, Obstacle::NoRule(_))),
             unlogged: survey.relations.iter().chain([&definition.result]).any(is_unlogged),
@@ -225,6 +234,7 @@ impl Compiled {
             plan,
             types,
             locator,
+            frozen,
             owner_may_trigger: sources.keys().all(|(oid, _)| relation::allows(*oid, owner, Privilege::Trigger)),
             session_policy: survey.session_policy,
             sources,
@@ -253,7 +263,7 @@ impl Compiled {
     /// Like `as_owner`, for a plan's changes. Most of those run few statements or none, and changing the
     /// settings would be most of their cost. So there it is done only around each statement.
     pub fn applying_changes<T>(self: &Rc<Self>, work: impl FnOnce() -> T) -> T {
-        if !self.storage().is_inert || !self.plan.as_ref().is_ok_and(Plan::is_short) {
+        if !self.storage().is_inert || self.frozen.is_some() || !self.plan.as_ref().is_ok_and(Plan::is_short) {
             return self.as_owner(|| session::with_settings(DELTA_SETTINGS, work));
         }
         let (this, is_quiet) = (self.clone(), !session::acts_as(self.owner));
@@ -261,6 +271,36 @@ impl Compiled {
             session::with_safe_path(|| settings::with_kept(&this.definition, is_quiet, statement))
         };
         session::as_role_deferring(self.owner, Rc::new(around), work)
+    }
+
+    /// Called with an error that a recompute is about to make up for.
+    pub fn warn_of_bug(&self, error: &Error) {
+        // The clock can go back a little, and a row that was frozen is then not as the changes expect.
+        if error.state != SqlState::DATA_CORRUPTED || !self.frozen.as_ref().is_some_and(|frozen| frozen.reads_clock) {
+            warn_of_bug(error, &self.definition);
+        }
+    }
+
+    /// Whether it reads the same tables, and calls the same functions as they were, whichever views it goes through.
+    pub fn rests_on_same_objects(&self, other: &Self) -> bool {
+        let others = |compiled: &Self| {
+            Vec::from_iter(
+                compiled
+                    .objects
+                    .clone()
+                    .into_iter()
+                    .filter(|(oid, version)| *version != 0 || !compiled.relations.contains(oid)),
+            )
+        };
+        self.sources == other.sources
+            && others(self) == others(other)
+            && self.build.is_always_due == other.build.is_always_due
+    }
+
+    /// Whether the two plans are the same, operator for operator.
+    pub fn means_the_same(&self, other: &Self) -> bool {
+        let meaning = |compiled: &Self| compiled.plan.as_ref().ok().map(Plan::meaning);
+        self.rests_on_same_objects(other) && meaning(self).is_some_and(|own| Some(own) == meaning(other))
     }
 
     pub fn blaming<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -324,7 +364,8 @@ fn plan(definition: &Definition, query: survey::Expanded, statistics: &FrozenSta
     let (prefix, switches) = (state_tables::prefix(definition.id), crate::settings::switches());
     let spread = |table: &_, attribute: &_| statistics.spread(table, attribute);
     let selectivity = |scan: &_, predicates: &_| statistics.selectivity(scan, predicates);
-    Plan::new(tree, (root, columns), &prefix, switches, (&spread, &selectivity)).map_err(Obstacle::NoRule)
+    let target = Target { prefix, holds_all_rows: definition.frozen_where.is_none() };
+    Plan::new(tree, (root, columns), target, switches, (&spread, &selectivity)).map_err(Obstacle::NoRule)
 }
 
 fn scans(plan: &Plan) -> (Sources, Scans) {
@@ -348,10 +389,26 @@ fn scans(plan: &Plan) -> (Sources, Scans) {
     (sources, scans)
 }
 
+/// Whether the states of the one would do for the other, once their columns had its types.
+pub fn has_like_states(a: &Compiled, b: &Compiled) -> bool {
+    let shape = |plan: &Plan| {
+        let indexes = plan
+            .layouts()
+            .values()
+            .map(|layout| (layout.locator.clone(), layout.order.as_ref().map(|order| order.has_long_rows)));
+        (layout_of(Some(plan), |ty| (ty.stored_as(), -1, ty.collation)), Vec::from_iter(indexes))
+    };
+    a.plan.as_ref().ok().map(shape) == b.plan.as_ref().ok().map(shape)
+}
+
 fn fingerprint(signature: &[u8], plan: Option<&Plan>) -> i64 {
+    digest(&[signature, &layout_of(plan, Type::column_type)])
+}
+
+fn layout_of(plan: Option<&Plan>, column_type: fn(&Type) -> ColumnType) -> Vec<u8> {
     let states =
         plan.iter().flat_map(|plan| plan.layouts().values().zip(plan.scans_of_states())).map(|(layout, scans)| {
-            let types: Vec<_> = layout.types().iter().map(|ty| ty.column_type()).collect();
+            let types: Vec<_> = layout.types().iter().map(|ty| column_type(ty)).collect();
             let order = layout
                 .order
                 .iter()
@@ -366,9 +423,8 @@ fn fingerprint(signature: &[u8], plan: Option<&Plan>) -> i64 {
                 scans,
             )
         });
-    let layout = postcard::to_stdvec(&(STATE_VERSION, pg::MAJOR_VERSION, plan.is_some(), states.collect::<Vec<_>>()))
-        .expect("writing to memory succeeds");
-    digest(&[signature, &layout])
+    postcard::to_stdvec(&(STATE_VERSION, pg::MAJOR_VERSION, plan.is_some(), states.collect::<Vec<_>>()))
+        .expect("writing to memory succeeds")
 }
 
 fn digest(parts: &[&[u8]]) -> i64 {

@@ -1,9 +1,10 @@
 //! Follows DDL. Most of it only makes a stream table check its definition at its next refresh.
 
-use super::{compile, restore, storage};
+use super::{compile, late_binding, partitions, redefine, restore, storage};
 use crate::capture::{self, triggers};
 use crate::catalog::{self, Build, Definition, Frontier, Reader};
 use crate::error::{Error, SqlState};
+use crate::frontend::frozen::Frozen;
 use crate::pg::lock::Lock;
 use crate::pg::{Local, Oid, Relation, Snapshot, extension, relation, session, spi, text_search};
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,11 @@ const ALTERED: &str = "
     UNION SELECT tgrelid FROM altered JOIN pg_trigger t ON t.oid = objid
     UNION SELECT polrelid FROM altered JOIN pg_policy p ON p.oid = objid
     UNION SELECT castsource FROM altered JOIN pg_cast c ON c.oid = objid";
+
+/// Has a row if the command has only made empty tables.
+const ONLY_NEW_TABLES: &str = "
+    SELECT FROM pg_event_trigger_ddl_commands() HAVING bool_or(command_tag = 'CREATE TABLE')
+    AND bool_and(command_tag IN ('CREATE TABLE', 'CREATE INDEX', 'CREATE SEQUENCE', 'ALTER SEQUENCE'))";
 
 const DROPPED: &str = "SELECT objid FROM pg_event_trigger_dropped_objects() WHERE objsubid = 0 AND NOT is_temporary";
 
@@ -56,15 +62,30 @@ fn after_command() {
         return;
     }
     // `pg_restore --disable-triggers` loads rows without a word, and then enables the triggers.
-    if altered.iter().copied().any(catalog::is_table_of_definitions) {
+    if altered.contains(&catalog::table_of_definitions()) {
         restore::adopt_rows();
     }
     follow_configurations();
     altered.iter().filter_map(|oid| Definition::of_result(*oid)).for_each(|definition| follow_result(&definition));
-    // A command on a table can change its whole family.
-    let relatives = |oid: &Oid| [relation::ancestors(*oid), relation::glimpse_family(*oid)].concat();
-    let families = altered.iter().filter(|oid| relation::exists(**oid)).flat_map(relatives);
-    notify(&Vec::from_iter(families.chain(altered.iter().copied())));
+    late_binding::after_command(&altered);
+    let tables = || altered.iter().copied().filter(|oid| relation::exists(*oid));
+    let (above, below) =
+        (tables().flat_map(relation::ancestors), BTreeSet::from_iter(tables().flat_map(relation::glimpse_family)));
+    // A new table changes no other, and IMMEDIATE tables have nothing to do about an empty one.
+    if !spi::select(ONLY_NEW_TABLES).is_empty() {
+        return notify(&Vec::from_iter(above), &below, capture::mark_for_later);
+    }
+    // Any other command on a table can change its whole family. A detached one is in that no more.
+    let objects = Vec::from_iter(above.chain(below.iter().copied()).chain(altered.iter().copied()));
+    let roots =
+        tables().flat_map(|table| Reader::of_relation(table, &Snapshot::latest())).filter(|reader| reader.source.1);
+    let members =
+        BTreeSet::from_iter(roots.map(|root| root.id)).into_iter().flat_map(|id| Reader::of(id, &Snapshot::latest()));
+    let known =
+        BTreeSet::from_iter(members.filter(|reader| altered.contains(&reader.source.0)).map(|reader| reader.relation));
+    let is_whole = tables().all(|table| relation::ancestors(table).is_empty()) && !known.is_empty();
+    let candidates = if is_whole { &(&below ^ &known) | &tables().collect() } else { &below | &known };
+    notify(&objects, &candidates, capture::mark);
 }
 
 fn after_drop() {
@@ -79,7 +100,9 @@ fn after_drop() {
             super::dropping::forget(&definition)
         }
     }
-    notify(&[dropped, stripped].concat());
+    let candidates =
+        dropped.iter().copied().filter(|oid| !Reader::of_relation(*oid, &Snapshot::latest()).is_empty()).collect();
+    notify(&[dropped, stripped].concat(), &candidates, capture::mark);
 }
 
 /// A rewrite fires no trigger.
@@ -109,14 +132,15 @@ fn before_rewrite() {
     }
 }
 
-fn notify(objects: &[Oid]) {
+/// Marks the stream tables that rest on the objects. The `candidates` may have joined or left their sources.
+fn notify(objects: &[Oid], candidates: &BTreeSet<Oid>, mark: fn(&Definition, Option<&str>)) {
     let readers = |object: &Oid| Reader::of_relation(*object, &Snapshot::latest()).into_iter().map(|reader| reader.id);
     let ids: BTreeSet<_> =
         objects.iter().flat_map(|object| catalog::dependents(*object).into_iter().chain(readers(object))).collect();
     for definition in ids.into_iter().filter_map(Definition::find) {
-        let reason = triggers::follow_families(definition.id);
+        let reason = triggers::follow_families(definition.id, candidates, partitions::arrive);
         relation::invalidate(definition.result);
-        capture::mark(&definition, reason.as_deref());
+        if reason.is_some() { capture::mark(&definition, reason.as_deref()) } else { mark(&definition, None) }
     }
 }
 
@@ -128,6 +152,16 @@ fn follow_result(definition: &Definition) {
     }
     session::with_safe_path(|| compile::check_columns(definition));
     let table = definition.result;
+    if let Some(condition) = &definition.frozen_where {
+        redefine::as_its_owner(definition, || Frozen::parse(table, condition));
+        if Relation::open(table, Lock::AccessShare).is_unlogged() {
+            let message = format!(
+                "stream table {} cannot be unlogged, since a crash would lose its frozen rows",
+                definition.name()
+            );
+            Error::new(SqlState::WRONG_OBJECT_TYPE, message).raise();
+        }
+    }
     if !spi::oids(&format!("SELECT inhrelid FROM pg_inherits WHERE {table} IN (inhrelid, inhparent)")).is_empty() {
         let message = format!("stream table {} cannot be a partition, a parent or a child", definition.name());
         Error::new(SqlState::WRONG_OBJECT_TYPE, message).hint("Use a view with UNION ALL.").raise();
@@ -162,22 +196,4 @@ fn follow_configurations() {
             }
         }
     }
-}
-
-/// The server names the view of a stream table that stands in the way of a column's new type.
-pub fn before_retype() -> Box<dyn FnOnce(Error) -> Error> {
-    let definitions = if catalog::exists() { Definition::all() } else { Vec::new() };
-    let names: Vec<_> = definitions
-        .iter()
-        .map(|definition| (format!(" {} ", relation::name(definition.view)), definition.name()))
-        .collect();
-    Box::new(move |error| {
-        let blocks = |view: &str| error.detail.as_ref().and_then(|detail| Some(detail.split_once(view)?.1.to_string()));
-        match names.iter().find_map(|(view, table)| Some((table, blocks(view)?))) {
-            Some((table, rest)) => Error::new(error.state, "cannot alter type of a column used by a stream table")
-                .detail(format!("stream table {table} {rest}"))
-                .hint("Drop the stream table or give it another query first, in the same transaction."),
-            None => error,
-        }
-    })
 }

@@ -1,10 +1,11 @@
 //! Drops stream tables, whichever statement asks for it.
 
-use super::storage;
-use crate::capture::triggers;
+use super::{late_binding, make_way, storage};
 use crate::catalog::{self, Definition, Reader};
+use crate::names::list;
 use crate::pg::lock::{self, Lock};
 use crate::pg::{Oid, Snapshot, extension, relation, session, spi};
+use std::collections::BTreeMap;
 
 pub fn drop(definition: &Definition, cascade: bool) {
     spi::execute(&format!("DROP TABLE {} {}", definition.name(), if cascade { "CASCADE" } else { "RESTRICT" }));
@@ -12,24 +13,46 @@ pub fn drop(definition: &Definition, cascade: bool) {
     forget(definition);
 }
 
-/// Is given each relation that DROP TABLE or DROP VIEW names.
-pub fn before_drop(oid: Oid) {
-    if !relation::owner(oid).is_some_and(session::acts_as) || !catalog::exists() {
+/// Is given the relations and the schemas that a DROP names, before any lock or check of rights.
+pub fn before_drop(relations: &[Oid], schemas: &[Oid], cascades: bool) {
+    if !catalog::exists() || !Definition::any() {
         return;
     }
-    if let Some(definition) = Definition::of_result(oid) {
-        lock_with_sources(&definition);
-    } else if relation::kind(oid) == b'v' && !Definition::of_any(&[oid]).is_empty() {
+    let mut named =
+        Vec::from_iter(relations.iter().copied().filter(|oid| relation::owner(*oid).is_some_and(session::acts_as)));
+    for view in named.iter().filter(|oid| relation::kind(**oid) == b'v' && !Definition::of_any(&[**oid]).is_empty()) {
         // `pg_restore --clean` drops the view by itself.
-        extension::untie(oid);
+        extension::untie(*view);
     }
+    if cascades && !schemas.is_empty() {
+        named.extend(spi::oids(&format!(
+            "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+             WHERE n.oid IN ({}) AND pg_has_role(nspowner, 'USAGE') AND relkind IN ('r', 'p', 'v', 'm', 'f')",
+            list(schemas)
+        )));
+    }
+    make_way::resting_on(named.iter().copied()).iter().for_each(|definition| _ = late_binding::catch_up(definition));
+    // What reads a partition through its parent does not go with it.
+    let whole = named
+        .iter()
+        .copied()
+        .filter(|oid| cascades && relation::ancestors(*oid).iter().all(|above| named.contains(above)));
+    let doomed = named.iter().filter_map(|oid| Definition::of_result(*oid)).chain(make_way::resting_on(whole));
+    lock_with_sources(&Vec::from_iter(doomed), &named);
 }
 
-/// Takes all the locks at once. A writer of an IMMEDIATE table holds a source, and will want the
-/// stream table in order to commit.
-fn lock_with_sources(definition: &Definition) {
-    let readers = Reader::of(definition.id, &Snapshot::latest());
-    let locks = readers.iter().map(triggers::lock_to_leave).chain([(definition.result, Lock::AccessExclusive)]);
+/// Takes all the locks at once, and holds none while it waits for another. A writer of an IMMEDIATE table
+/// holds a source and will want the stream table, and so may another session that is dropping something.
+fn lock_with_sources(doomed: &[Definition], named: &[Oid]) {
+    if doomed.is_empty() {
+        return;
+    }
+    make_way::stop_refreshes(&doomed.iter().map(|definition| definition.id).collect());
+    let readers = doomed.iter().flat_map(|definition| Reader::of(definition.id, &Snapshot::latest()));
+    let mut locks = BTreeMap::from_iter(readers.map(|reader| (reader.relation, Lock::ShareRowExclusive)));
+    locks.extend(
+        doomed.iter().map(|definition| &definition.result).chain(named).map(|oid| (*oid, Lock::AccessExclusive)),
+    );
     lock::relations(&Vec::from_iter(locks));
 }
 

@@ -3,15 +3,24 @@
 
 pub mod audit;
 pub mod blame;
+pub mod columns;
 pub mod compile;
 pub mod ddl;
 pub mod dropping;
+pub mod file_swap;
 pub mod guard;
+mod irrelevance;
+pub mod late_binding;
+pub mod make_way;
+pub mod partitions;
 pub mod protection;
+pub mod redefine;
 pub mod restore;
 pub mod result_index;
 mod result_key;
+pub mod retyping;
 pub mod settings;
 mod state_tables;
 mod statistics;
 pub mod storage;
+pub mod successor;

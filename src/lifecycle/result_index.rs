@@ -78,6 +78,13 @@ fn drop_each(indexes: impl IntoIterator<Item = Oid>) {
     });
 }
 
+pub fn rebuild(definition: &Definition) {
+    let indexes = ours(&Relation::open(definition.result, Lock::RowExclusive));
+    catalog::maintain(|| {
+        indexes.iter().for_each(|(index, _)| spi::execute(&format!("REINDEX INDEX {}", relation::name(index.oid))))
+    });
+}
+
 /// Drops the indexes that we have put on a stream table.
 pub fn drop_all(definition: &Definition) {
     let indexes = ours(&Relation::open(definition.result, Lock::AccessExclusive));

@@ -42,7 +42,22 @@ pub const PRINTING: [(&str, &str); 3] =
 
 /// What a query that is given now keeps.
 pub fn of_session() -> BTreeMap<String, String> {
-    KEPT.iter().map(|name| (name.to_string(), session::setting(name))).collect()
+    let path =
+        crate::names::list(session::users_schemas_on_path().iter().map(|schema| crate::names::identifier(schema)));
+    KEPT.iter().map(|name| (name.to_string(), session::setting(name))).chain([(SEARCH_PATH.into(), path)]).collect()
+}
+
+/// It is kept too, but serves only to bind the query's text anew.
+const SEARCH_PATH: &str = "search_path";
+
+/// That of the creator, with only the schemas that were there. 0.1.0 did not keep it.
+pub fn search_path(definition: &Definition) -> &str {
+    definition.settings.get(SEARCH_PATH).map_or("public", String::as_str)
+}
+
+/// Whether a refresh would run under what the session has now.
+pub fn are_those_of_session(definition: &Definition) -> bool {
+    KEPT.iter().all(|name| definition.settings.get(*name) == Some(&session::setting(name)))
 }
 
 /// Runs `work` as the stream table's owner, under its creator's settings.

@@ -130,6 +130,30 @@ fn probed_index(layout: &Layout, paths: &Paths) -> Option<String> {
     hashed.chain(inverted).chain(by(Access::Clamped, |_| true).map(clamped)).next()
 }
 
+/// Gives the columns the types that the plan has for them. Their values must be stored alike.
+pub fn retype(plan: &Plan) {
+    for layout in plan.layouts().values() {
+        let table = relation::find(INTERNAL, &layout.table).expect("the state exists");
+        let changed = super::columns::of(table).into_iter().zip(layout.types()).filter(|((_, old), new)| old != new);
+        let actions = list(changed.map(|((name, _), new)| format!("ALTER {name} TYPE {}{}", new.sql, new.collate)));
+        if !actions.is_empty() {
+            catalog::maintain(|| spi::execute(&format!("ALTER TABLE {} {actions}", relation::name(table))));
+        }
+    }
+}
+
+/// Makes the states of one stream table those of another, which has none.
+pub fn hand_over(from: i64, to: i64) {
+    for (number, (old, _)) in (1..).zip(all(from).collect::<Vec<_>>()) {
+        let new = format!("{}_{number}", prefix(to));
+        for suffix in ["", MAIN_INDEX, LONG_INDEX] {
+            catalog::maintain(|| {
+                spi::execute(&format!("ALTER TABLE IF EXISTS {INTERNAL}.{old}{suffix} RENAME TO {new}{suffix}"))
+            });
+        }
+    }
+}
+
 pub fn drop_all(id: i64) {
     for table in all(id).map(|(_, oid)| relation::name(oid)).collect::<Vec<_>>() {
         catalog::maintain(|| {

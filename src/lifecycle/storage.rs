@@ -36,7 +36,7 @@ fn has_redefined_object(compiled: &Compiled, recorded: &Dependencies) -> bool {
 }
 
 /// The same, but that it may have come to rest on new objects, which changes no row.
-fn is_usable(compiled: &Compiled) -> bool {
+pub fn is_usable(compiled: &Compiled) -> bool {
     let (definition, id) = (&compiled.definition, compiled.definition.id);
     Build::find(id).as_ref() == Some(&compiled.build)
         && !has_redefined_object(compiled, &catalog::dependencies(id))
@@ -161,6 +161,13 @@ fn rebuild(compiled: &Compiled, reason: &str) {
     extension::tie(definition.view, definition.result);
     relation::invalidate(definition.result);
     Frontier::require_recompute(definition.id, reason);
+}
+
+/// Makes its states and its index anew, whatever they seem to be. The caller holds its lock, and refreshes it next.
+pub fn repair(compiled: &Compiled) {
+    rebuild(compiled, "it was repaired");
+    result_index::rebuild(&compiled.definition);
+    transaction::next_command();
 }
 
 fn prepare_triggers(compiled: &Compiled) {

@@ -24,12 +24,12 @@ macro_rules! background_programs {
 
 // None of these raises an error. pgrx wraps the signal handlers, and lacks the rest.
 unsafe extern "C-unwind" {
-    fn die(signal: c_int);
+    pub(super) fn die(signal: c_int);
     fn SignalHandlerForConfigReload(signal: c_int);
     fn ResetSequenceCaches();
     fn disable_all_timeouts(keep_indicators: bool);
     #[cfg_attr(feature = "pg18", link_name = "pqsignal_be")]
-    fn pqsignal(signal: c_int, handler: unsafe extern "C-unwind" fn(c_int));
+    pub(super) fn pqsignal(signal: c_int, handler: unsafe extern "C-unwind" fn(c_int));
 }
 
 /// # Safety
@@ -38,7 +38,7 @@ pub unsafe fn enter(argument: u32, main: fn(u32)) {
     // SAFETY: these are the handlers of an ordinary backend.
     unsafe {
         boundary(|| {
-            pqsignal(pg_sys::SIGTERM as c_int, die);
+            super::signals::install();
             pqsignal(pg_sys::SIGHUP as c_int, SignalHandlerForConfigReload);
             pg_sys::BackgroundWorkerUnblockSignals();
             main(argument);

@@ -1,6 +1,6 @@
 //! The cluster's databases, and keeping our processes out of the way of commands that need one empty.
 
-use super::background::TYPE_PREFIX;
+use super::signals::{is_ours, kill};
 use super::{Local, Oid, Snapshot, boundary, check_for_interrupts, raw_node, session};
 use pgrx::pg_sys::{self, Node, NodeTag};
 use std::ffi::{CStr, c_char, c_int};
@@ -8,10 +8,6 @@ use std::time::{Duration, Instant};
 
 /// `datconnlimit` of a database whose drop was interrupted.
 const INVALID: i32 = -2;
-
-unsafe extern "C" {
-    safe fn kill(pid: c_int, signal: c_int) -> c_int;
-}
 
 pub fn current() -> Oid {
     // SAFETY: it reads a global.
@@ -132,14 +128,10 @@ fn occupants(database: pg_sys::Oid) -> Vec<c_int> {
         let all = &*pg_sys::ProcGlobal;
         let processes = (0..all.allProcCount as usize).map(|position| all.allProcs.add(position));
         let connected = processes.filter(|&process| (&raw const (*process).databaseId).read_volatile() == database);
-        let is_ours = |&pid: &c_int| {
-            let kind = pg_sys::GetBackgroundWorkerTypeByPid(pid);
-            !kind.is_null() && CStr::from_ptr(kind).to_bytes().starts_with(TYPE_PREFIX.as_bytes())
-        };
         connected
             .map(|process| (*process).pid)
             .filter(|&pid| pid > 0 && pid != pg_sys::MyProcPid)
-            .filter(is_ours)
+            .filter(|&pid| is_ours(pid))
             .collect()
     }
 }

@@ -15,6 +15,10 @@ const ROUTINES: [(Origin, &CStr); 2] = [(Origin::Extension, c"pg_trickle"), (Ori
 /// after the worker did.
 static LAST_ERROR: Local<Option<Error>> = Local::new(None);
 
+pub(super) fn code_of(state: SqlState) -> i32 {
+    state.0.iter().rev().fold(0, |code, digit| code << 6 | i32::from(digit - b'0'))
+}
+
 fn state_of(code: i32) -> SqlState {
     SqlState(std::array::from_fn(|n| (code >> (6 * n) & 0x3F) as u8 + b'0'))
 }
@@ -44,6 +48,9 @@ unsafe fn copy_of(data: &pg_sys::ErrorData) -> Error {
 /// Keeps the server's latest error for a `catch`, with the context that arose within that. pgrx's
 /// copy loses the context, unknown SQLSTATEs and any text that is not UTF-8.
 unsafe extern "C-unwind" fn remember(latest: *mut c_void) {
+    if super::allocator::is_ending() {
+        return;
+    }
     // SAFETY: `catch` passes the place. The server calls this while it builds a report, which must
     // not be copied into the context that it lives in.
     unsafe {
@@ -129,7 +136,7 @@ fn error_data(level: u32, error: Error) -> pg_sys::ErrorData {
         elevel: level as i32,
         filename: c"pg_trickle".as_ptr(),
         funcname: routine.map_or(std::ptr::null(), |(_, name)| name.as_ptr()),
-        sqlerrcode: error.state.0.iter().rev().fold(0, |code, digit| code << 6 | i32::from(digit - b'0')),
+        sqlerrcode: code_of(error.state),
         message: text::allocate(&error.message),
         detail: optional(&error.detail),
         hint: optional(&error.hint),
@@ -168,6 +175,13 @@ pub fn warning(message: Error) {
 #[inline]
 pub fn check_for_interrupts() {
     pgrx::check_for_interrupts!();
+}
+
+/// Sleeps, and answers a cancel before and after.
+pub fn pause(time: std::time::Duration) {
+    check_for_interrupts();
+    std::thread::sleep(time);
+    check_for_interrupts();
 }
 
 pub fn check_stack_depth() {

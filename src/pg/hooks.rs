@@ -27,6 +27,7 @@ static ON_EVENT: Local<fn(Event)> = Local::new(|_| ());
 
 unsafe extern "C-unwind" fn transaction_event(event: XactEvent::Type, _: *mut c_void) {
     let event = match event {
+        _ if super::allocator::is_ending() => return,
         XactEvent::XACT_EVENT_PRE_COMMIT => Event::BeforeCommit,
         XactEvent::XACT_EVENT_PRE_PREPARE => Event::BeforePrepare,
         XactEvent::XACT_EVENT_COMMIT => Event::Committed,
@@ -40,6 +41,7 @@ unsafe extern "C-unwind" fn transaction_event(event: XactEvent::Type, _: *mut c_
 
 unsafe extern "C-unwind" fn subtransaction_event(event: SubXactEvent::Type, id: u32, parent: u32, _: *mut c_void) {
     let event = match event {
+        _ if super::allocator::is_ending() => return,
         SubXactEvent::SUBXACT_EVENT_COMMIT_SUB => Event::SubtransactionCommitted { id, parent },
         SubXactEvent::SUBXACT_EVENT_ABORT_SUB => Event::SubtransactionAborted { id },
         _ => return,
@@ -73,6 +75,9 @@ impl Invalidations {
     }
 
     fn note(&self, relation: Option<Oid>) {
+        if super::allocator::is_ending() {
+            return;
+        }
         self.0.with(|changed| match (changed.as_mut(), relation) {
             (Some(relations), Some(relation)) if relations.len() < Self::MOST_RELATIONS => relations.push(relation),
             _ => *changed = None,

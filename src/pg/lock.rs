@@ -1,4 +1,4 @@
-//! Heavyweight locks. All are held until the transaction ends.
+//! Heavyweight locks. But for `for_session`, they are held until the transaction ends.
 
 use super::Oid;
 use pgrx::pg_sys;
@@ -8,6 +8,7 @@ use pgrx::pg_sys;
 pub enum Lock {
     AccessShare = 1,
     RowExclusive = 3,
+    ShareUpdateExclusive = 4,
     /// Holds writers off.
     ShareRowExclusive = 6,
     AccessExclusive = 8,
@@ -40,6 +41,7 @@ pub fn relations(wanted: &[(Oid, Lock)]) {
         }
         order[..=busy + 1].rotate_right(1);
     }
+    order.sort_unstable();
     order.into_iter().for_each(|(oid, lock)| relation(oid, lock));
 }
 
@@ -77,17 +79,39 @@ pub enum Sharing {
 }
 
 /// Locks whatever two numbers stand for in one of our tables. With zero for the second, that is a row.
-pub fn object(table: Oid, (number, kind): (u32, u16), sharing: Sharing, wait: bool) -> bool {
-    // SAFETY: any tag can be locked. No catalog has our table's OID, so the tag is ours alone.
+pub fn object(table: Oid, what: (u32, u16), sharing: Sharing, wait: bool) -> bool {
+    // SAFETY: any tag can be locked.
+    let outcome = unsafe { pg_sys::LockAcquire(&tag(table, what), sharing as i32, false, !wait) };
+    outcome != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+}
+
+/// Takes such a lock until it is let go or a transaction aborts, or lets it go.
+pub fn for_session(table: Oid, what: (u32, u16), is_wanted: bool) {
+    let (tag, mode) = (tag(table, what), Sharing::Exclusive as i32);
+    // SAFETY: any tag can be locked. Letting go of a lock that is not held only warns.
     unsafe {
-        let tag = pg_sys::LOCKTAG {
-            locktag_field1: pg_sys::MyDatabaseId.to_u32(),
-            locktag_field2: table,
-            locktag_field3: number,
-            locktag_field4: kind,
-            locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
-            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
-        };
-        pg_sys::LockAcquire(&tag, sharing as i32, false, !wait) != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+        if is_wanted {
+            _ = pg_sys::LockAcquire(&tag, mode, true, false)
+        } else {
+            _ = pg_sys::LockRelease(&tag, mode, true)
+        }
     }
+}
+
+/// No catalog has our table's OID, so the tag is ours alone.
+fn tag(table: Oid, (number, kind): (u32, u16)) -> pg_sys::LOCKTAG {
+    pg_sys::LOCKTAG {
+        locktag_field1: super::databases::current(),
+        locktag_field2: table,
+        locktag_field3: number,
+        locktag_field4: kind,
+        locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
+        locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+    }
+}
+
+/// Waits for the transactions of this database whose snapshots may not see the one with this id.
+pub fn await_older_snapshots(xid: i64) {
+    // SAFETY: it only waits.
+    unsafe { pg_sys::WaitForOlderSnapshots((xid as u32).into(), false) }
 }

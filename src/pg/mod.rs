@@ -5,6 +5,7 @@
 //! that to the abort of the transaction; so a value that was made inside a subtransaction must
 //! not outlive it.
 
+mod allocator;
 pub mod background;
 pub mod call;
 pub mod databases;
@@ -29,10 +30,12 @@ pub mod query;
 mod raw_node;
 pub mod relation;
 mod routines;
+pub mod row_test;
 mod scan;
 pub mod session;
 pub mod setting;
 pub mod shared;
+pub mod signals;
 pub mod size;
 mod snapshot;
 pub mod spi;
@@ -51,7 +54,7 @@ mod writer;
 pub mod written_row;
 
 pub use crate::dvm::state::{Address, Condition as Key, Direction, Test};
-pub use error::{boundary, catch, check_for_interrupts, check_stack_depth, log, notice, warning};
+pub use error::{boundary, catch, check_for_interrupts, check_stack_depth, log, notice, pause, warning};
 pub use file::TempFile;
 pub use hash::KeyHasher;
 pub use loader::Loader;

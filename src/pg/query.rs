@@ -41,6 +41,53 @@ pub fn view_with_collations(view: Oid) -> Option<String> {
     unsafe { with_collations(pg_sys::get_view_query(view.raw)) }
 }
 
+/// # Safety
+/// The query is valid.
+unsafe fn relations(query: *mut pg_sys::Query) -> Vec<Oid> {
+    // SAFETY: see above.
+    let entries = unsafe { raw_node::queries(query.cast()).into_iter().flat_map(|query| raw_node::range_table(query)) };
+    entries.filter(|entry| entry.rtekind == pg_sys::RTEKind::RTE_RELATION).map(|entry| entry.relid.to_u32()).collect()
+}
+
+/// Like `Analysed::relations`, for the query of a view.
+pub fn relations_of_view(view: Oid) -> Vec<Oid> {
+    let open = super::Relation::open(view, super::lock::Lock::AccessShare);
+    // SAFETY: the view is open. Before PostgreSQL 16, its query has entries for itself.
+    unsafe { relations(pg_sys::get_view_query(open.raw)) }.into_iter().filter(|relation| *relation != view).collect()
+}
+
+/// The schema, if it is given, and the name of each relation in a query that has been accepted before.
+pub fn relation_names(sql: &str) -> Vec<(Option<String>, String)> {
+    // SAFETY: each node is what the parser says it is.
+    super::with_scratch_memory(|| unsafe {
+        let statements = raw_node::each::<pg_sys::RawStmt>(pg_sys::pg_parse_query(text::allocate(sql)));
+        let (mut waiting, mut names, mut ctes) =
+            (Vec::from_iter(statements.iter().map(|raw| raw.stmt)), Vec::new(), Vec::new());
+        while let Some(node) = waiting.pop() {
+            let name = raw_node::cast::<pg_sys::RangeVar>(node, NodeTag::T_RangeVar);
+            names.extend(name.map(|name| (text::optional(name.schemaname), text::string(name.relname))));
+            let cte = raw_node::cast::<pg_sys::CommonTableExpr>(node, NodeTag::T_CommonTableExpr);
+            ctes.extend(cte.map(|cte| (None, text::string(cte.ctename))));
+            if raw_node::tag(node) != NodeTag::T_LockingClause {
+                waiting.extend(raw_node::raw_children(node));
+            }
+        }
+        names.retain(|name| !ctes.contains(name));
+        names
+    })
+}
+
+/// The schemas that a value of `search_path` looks in, in their order.
+pub fn schemas_in(path: &str) -> Vec<String> {
+    let mut names = null_mut();
+    // SAFETY: it cuts up the copy, and lists the parts.
+    let named = unsafe {
+        pg_sys::SplitIdentifierString(text::allocate(path), b',' as _, &raw mut names);
+        raw_node::items::<std::ffi::c_char>(names).into_iter().map(|name| text::string(name))
+    };
+    ["pg_catalog".into()].into_iter().chain(named).collect()
+}
+
 /// A name that no relation in the schema has, made from `wanted` and cut to length.
 pub fn unused_name(schema: &str, wanted: &str, label: &str) -> String {
     // SAFETY: the names are NUL-terminated.
@@ -57,7 +104,7 @@ pub fn unused_name(schema: &str, wanted: &str, label: &str) -> String {
 }
 
 /// One SELECT, analysed under the current role and search path.
-pub struct Analysed<'a>(&'a mut pg_sys::Query);
+pub struct Analysed<'a>(pub(super) &'a mut pg_sys::Query);
 
 /// The query lives in the server's memory, and so only while `work` runs.
 pub fn analyse<T>(sql: &str, work: impl FnOnce(Analysed) -> T) -> T {
@@ -167,6 +214,25 @@ unsafe fn with_collations(query: *mut pg_sys::Query) -> Option<String> {
 }
 
 impl Analysed<'_> {
+    /// The relation of each reference to one, in an order that only the query's form decides.
+    pub fn relations(self) -> Vec<Oid> {
+        // SAFETY: the query is valid.
+        unsafe { relations(self.0) }
+    }
+
+    /// The same rows, with the columns at these positions.
+    pub fn reordered(self, order: &[usize]) -> Self {
+        let columns = self.columns();
+        let names = crate::names::list(order.iter().map(|position| text::quoted(&columns[*position].0)));
+        // SAFETY: the query is valid, and the text is one SELECT.
+        unsafe {
+            Self(&mut *parse_select(&format!(
+                "SELECT {names} FROM ({}) q",
+                text::string(pg_sys::pg_get_querydef(self.0, false))
+            )))
+        }
+    }
+
     pub fn columns(&self) -> Vec<(String, Rc<Type>)> {
         // SAFETY: a target list holds target entries.
         unsafe {

@@ -333,6 +333,7 @@ fn with_class<T>(oid: Oid, read: fn(&pg_sys::FormData_pg_class) -> T) -> Option<
 pub enum Privilege {
     Select = pg_sys::ACL_SELECT as isize,
     Trigger = pg_sys::ACL_TRIGGER as isize,
+    Truncate = pg_sys::ACL_TRUNCATE as isize,
 }
 
 pub fn allows(oid: Oid, role: Oid, privilege: Privilege) -> bool {
@@ -381,6 +382,43 @@ pub fn ancestors(oid: Oid) -> Vec<Oid> {
              SELECT {oid}::oid UNION SELECT inhparent FROM above JOIN pg_inherits ON inhrelid = oid)
          SELECT oid FROM above WHERE oid <> {oid}"
     ))
+}
+
+/// Whether a query of one of its ancestors reads it. Takes no lock.
+pub fn is_member(oid: Oid, ancestor: Oid) -> bool {
+    let is_shared = with_class(oid, |class| class.relpersistence as u8 != pg_sys::RELPERSISTENCE_TEMP).unwrap_or(false);
+    let path = format!(
+        "WITH RECURSIVE above (oid) AS (
+             SELECT {oid}::oid UNION SELECT inhparent FROM above JOIN pg_inherits ON inhrelid = oid AND NOT inhdetachpending)
+         SELECT oid FROM above"
+    );
+    is_shared && super::spi::oids(&path).contains(&ancestor)
+}
+
+/// The table of which it is a partition.
+pub fn partitioned_parent(oid: Oid) -> Option<Oid> {
+    let is_partition = with_class(oid, |class| class.relispartition)?;
+    is_partition
+        .then(|| super::spi::oids(&format!("SELECT inhparent FROM pg_inherits WHERE inhrelid = {oid}")).pop())?
+}
+
+/// If it or a table above it is a partition by a range of just this column: the word that all its values are below.
+pub fn upper_bound(oid: Oid, column: &str) -> Option<i64> {
+    let parent = partitioned_parent(oid)?;
+    let bounds = super::spi::select(&format!(
+        "SELECT relpartbound::text FROM pg_class, pg_partitioned_table JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0])
+         WHERE oid = {oid} AND partrelid = {parent} AND (partstrat, partnatts) = ('r', 1) AND attname = {}
+         AND (SELECT opcdefault FROM pg_opclass WHERE oid = partclass[0])",
+        text::literal(column)
+    ));
+    // SAFETY: the text is a bound as the server wrote it, and a constant that is passed by value is its word.
+    let end = bounds.first().and_then(|row| text::of(&row[0])).and_then(|bound| unsafe {
+        let bound = &*pg_sys::stringToNode(text::allocate(&bound)).cast::<pg_sys::PartitionBoundSpec>();
+        let end = raw_node::each::<pg_sys::PartitionRangeDatum>(bound.upperdatums).pop()?;
+        let end = raw_node::cast::<pg_sys::Const>(end.value, pg_sys::NodeTag::T_Const).filter(|end| end.constbyval)?;
+        DatumLayout::Word(end.constlen as u8).read(end.constvalue, end.constisnull).word()
+    });
+    end.or_else(|| upper_bound(parent, column))
 }
 
 /// Has every backend forget what it has cached of the relation, once this command is visible to it.

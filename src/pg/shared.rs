@@ -17,6 +17,12 @@ impl Process {
         Self(unsafe { &raw mut (*pg_sys::MyProc).procLatch })
     }
 
+    /// Zero once it has ended.
+    pub fn pid(self) -> i32 {
+        // SAFETY: as in `wake`.
+        unsafe { (&raw const (*self.0).owner_pid).read_volatile() }
+    }
+
     pub fn wake(self) {
         // SAFETY: the process array is at one address in all processes, and is never freed.
         unsafe { pg_sys::SetLatch(self.0) }

@@ -58,6 +58,26 @@ impl Relation {
     }
 }
 
+/// `DROP TRIGGER`, which would shut readers out as well. The caller holds the table's writers off.
+pub fn remove(table: Oid, trigger: Oid) {
+    let (class, lock) = (pg_sys::TriggerRelationId, super::lock::Lock::RowExclusive);
+    let (catalog, snapshot) = (Relation::open(class.to_u32(), lock), super::Snapshot::latest());
+    let mut scan = super::IndexScan::new(&catalog, pg_sys::TriggerOidIndexId, &snapshot);
+    scan.seek(&[(0, super::Test::Equal, i64::from(trigger as i32).into())]);
+    let Some(address) = scan.forward().map(|row| row.address()) else { return };
+    let mut pointer = pg_sys::ItemPointerData::default();
+    pgrx::itemptr::u64_to_item_pointer(address, &mut pointer);
+    // SAFETY: the catalog is open, and these are the steps of the server's own removal. A statement that is under
+    // way has a copy of its table's triggers.
+    unsafe {
+        pg_sys::CatalogTupleDelete(catalog.raw, &raw mut pointer);
+        pg_sys::deleteDependencyRecordsFor(class, trigger.into(), false);
+        pg_sys::DeleteComments(trigger.into(), class, 0);
+    }
+    super::relation::invalidate(table);
+    super::transaction::next_command();
+}
+
 /// A call of a trigger's function.
 pub struct Firing<'a>(&'a pg_sys::TriggerData);
 

@@ -9,16 +9,18 @@ use super::together::together;
 use super::{fresh, side_by_side};
 use crate::capture::{self, StreamTables};
 use crate::catalog::{self, Definition};
-use crate::error::{Error, SqlState};
+use crate::error::{Error, OrRaise, SqlState};
 use crate::lifecycle::compile::Compiled;
 use crate::pg::hooks::Event;
-use crate::pg::lock::Lock;
+use crate::pg::lock::{self, Lock};
 use crate::pg::{self, Local, Snapshot, transaction};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// Triggers on stream tables can write to sources in turn, but not for ever.
 const MAX_ROUNDS: usize = 32;
+
+const FEW_RELATIONS: usize = 32;
 
 /// With no scheduler, one transaction in this many trims the logs. A prime falls in step with no workload.
 const TIDY_PERIOD: i64 = 61;
@@ -167,7 +169,40 @@ fn without_unaffected(changed: StreamTables) -> StreamTables {
     stale
 }
 
+/// A refresh locks every partition, and writers that did so while they waited for their turn could fill the
+/// server's table of locks. So where there are many, the turn is taken first. DDL may hold a partition and want
+/// the turn, so that is given up again unless all are free.
+fn wait_with_few_locks(stale: &StreamTables) {
+    loop {
+        let all = Vec::from_iter(stale.keys().filter_map(|id| Compiled::without_locks(*id).ok()));
+        if all.iter().all(|compiled| compiled.relations.len() <= FEW_RELATIONS) {
+            return;
+        }
+        let mut busy = None;
+        let attempt = pg::subtransaction(|| {
+            all.iter().for_each(|compiled| lock::relation(compiled.definition.result, Lock::RowExclusive));
+            all.iter().for_each(|compiled| Definition::lock(compiled.definition.id));
+            busy = all
+                .iter()
+                .flat_map(|compiled| &compiled.relations)
+                .copied()
+                .find(|table| !lock::try_relation(*table, Lock::AccessShare));
+            if busy.is_some() || !all.iter().all(Compiled::is_valid) {
+                Error::new(SqlState::LIMIT_EXCEEDED, "the turn is given up").raise();
+            }
+        });
+        match attempt {
+            Ok(()) => return,
+            Err(error) if error.state != SqlState::LIMIT_EXCEEDED => error.raise(),
+            Err(_) => busy
+                .into_iter()
+                .for_each(|table| transaction::rolled_back(|| lock::relation(table, Lock::AccessShare)).or_raise()),
+        }
+    }
+}
+
 fn take_turn(stale: &StreamTables) {
+    wait_with_few_locks(stale);
     let [binding, others] = sort_out(definitions(stale));
     if !binding.is_empty() {
         refresh(&binding);

@@ -3,15 +3,18 @@
 use super::immediate;
 use super::order::with_upstream;
 use super::request::Cause;
+use super::result::Change;
 use super::tidy::{has_scheduler, tidy};
 use super::together::together;
+use crate::batch::{Value, Values};
 use crate::capture;
 use crate::catalog::{Build, Definition};
+use crate::dvm::state::Counts;
 use crate::host::pending::backlog;
 use crate::lifecycle::compile::Compiled;
-use crate::lifecycle::restore;
+use crate::lifecycle::{late_binding, restore};
 use crate::pg::lock::Lock;
-use crate::pg::{Snapshot, transaction};
+use crate::pg::{Oid, Relation, Snapshot, transaction};
 use std::time::Duration;
 
 /// Refreshes a stream table and all that it reads. `then` runs under the same snapshot.
@@ -19,6 +22,9 @@ pub fn by_hand<T>(id: i64, then: impl FnOnce(&Compiled, &Snapshot) -> T) -> T {
     transaction::require_writable("a refresh of a stream table");
     let stale = immediate::stale();
     let mut ids = with_upstream([id], Lock::RowExclusive, |_| true);
+    if follow_names(&ids) {
+        ids = with_upstream([id], Lock::RowExclusive, |_| true);
+    }
     // Locking an IMMEDIATE table that is up to date would hold up its writers for nothing.
     let is_current = |definition: &Definition| {
         definition.is_immediate() && !stale.contains_key(&definition.id) && !backlog(definition).is_due
@@ -30,6 +36,27 @@ pub fn by_hand<T>(id: i64, then: impl FnOnce(&Compiled, &Snapshot) -> T) -> T {
     }
     capture::note_refresh();
     result
+}
+
+/// Does for late-binding stream tables what a command has had to leave undone. Returns whether any may have changed.
+fn follow_names(ids: &[i64]) -> bool {
+    let is_marked =
+        |definition: &Definition| !capture::Log::open().writers(definition.view, &Snapshot::latest()).is_empty();
+    let all = ids
+        .iter()
+        .map(|id| Compiled::current(*id, Lock::RowExclusive))
+        .filter(|compiled| compiled.definition.is_late_binding);
+    all.filter(|compiled| is_marked(&compiled.definition) && late_binding::catch_up(&compiled.definition)).count() > 0
+}
+
+/// Gives a stream table the rows of another table, as a recompute would. The caller holds its lock.
+pub fn take_rows(compiled: &Compiled, table: Oid) -> Counts {
+    let snapshot = Snapshot::latest();
+    let rows = |visit: &mut dyn FnMut(&[Value])| {
+        Relation::open(table, Lock::AccessShare).scan(&snapshot, |tuple| visit(&tuple.values().collect::<Values>()))
+    };
+    let apply = || compiled.as_owner(|| Change::new(compiled).until(rows, &snapshot).sorted().apply(&snapshot));
+    snapshot.activate(|| super::fresh::suspended(|| compiled.blaming(apply)))
 }
 
 /// How a scheduled refresh has ended, unless it has failed.
@@ -47,6 +74,9 @@ pub fn scheduled(ids: &[i64], queue_wait: Duration) -> Scheduled {
         return Scheduled::Restoring;
     }
     ids.iter().for_each(|id| drop(Compiled::get(*id, Lock::RowExclusive)));
+    if follow_names(ids) {
+        ids.iter().for_each(|id| drop(Compiled::get(*id, Lock::RowExclusive)));
+    }
     together(ids, Cause::Schedule, queue_wait, |_, _| ());
     // The commit would do this too, but its errors would no longer tell whose they are.
     immediate::apply();

@@ -16,6 +16,7 @@ use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::guard;
 use crate::names::{identifier, list};
 use crate::pg::lock::Lock;
+use crate::pg::row_test::RowTest;
 use crate::pg::session;
 use crate::pg::spi::{self, Named, Statement};
 use crate::pg::{self, Relation, Snapshot, Transient, text};
@@ -72,11 +73,12 @@ impl Merge {
     }
 }
 
-/// The change of a stream table, as it is gathered.
+/// The change of a stream table, as it is gathered. It leaves out the rows that are frozen.
 pub struct Change<'a> {
     compiled: &'a Compiled,
     placer: Placer<'a>,
     rows: Sorter,
+    frozen: Option<RowTest>,
 }
 
 impl<'a> Change<'a> {
@@ -85,24 +87,36 @@ impl<'a> Change<'a> {
             compiled,
             placer: Placer::new(&compiled.locator, &compiled.types, &Routines::default()),
             rows: Sorter::new(workspace()),
+            frozen: compiled
+                .frozen
+                .as_ref()
+                .map(|frozen| frozen.test(&Relation::open(compiled.definition.result, Lock::AccessShare))),
         }
+    }
+
+    /// For a first fill, before which no row is frozen.
+    pub fn thawed(self) -> Self {
+        Self { frozen: None, ..self }
     }
 
     #[inline]
     pub fn push(&mut self, row: &[Value], weight: i64) {
-        self.rows.push_at(self.placer.place(row), row, weight);
+        if !self.frozen.as_mut().is_some_and(|frozen| frozen.holds(row)) {
+            self.rows.push_at(self.placer.place(row), row, weight);
+        }
     }
 
     /// The change that would make the table equal to its query, run as it was written.
     pub fn to_query(compiled: &'a Compiled, snapshot: &Snapshot) -> Self {
-        Self::to(compiled, |visit| pg::view::run(compiled.definition.view, visit), snapshot)
+        Self::new(compiled).until(|visit| pg::view::run(compiled.definition.view, visit), snapshot)
     }
 
     /// The change that would leave the table with the rows that `query` visits.
-    pub fn to(compiled: &'a Compiled, query: impl FnOnce(&mut dyn FnMut(&[Value])), snapshot: &Snapshot) -> Self {
-        let (mut change, mut rows) = (Self::new(compiled), 0);
+    pub fn until(self, query: impl FnOnce(&mut dyn FnMut(&[Value])), snapshot: &Snapshot) -> Self {
+        let (compiled, mut change, mut rows) = (self.compiled, self, 0);
         // An empty table takes a window's rows as they come, so that neighbours share a page.
-        let keeps_order = compiled.plan.as_ref().is_ok_and(|plan| plan.churn() == Churn::Neighbours)
+        let keeps_order = change.frozen.is_none()
+            && compiled.plan.as_ref().is_ok_and(|plan| plan.churn() == Churn::Neighbours)
             && Relation::open(compiled.definition.result, Lock::AccessShare).pages() == 0;
         query(&mut |row| {
             match keeps_order {

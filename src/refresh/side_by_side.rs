@@ -14,7 +14,6 @@ use crate::dvm::physical::{Host, Plan, Run};
 use crate::error::{Error, SqlState};
 use crate::host::pending::Pending;
 use crate::host::{ServerHost, Writing, claims};
-use crate::lifecycle::blame::warn_of_bug;
 use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::storage;
 use crate::pg::lock::{self, Lock};
@@ -94,7 +93,7 @@ pub fn apply(stale: &StreamTables) -> bool {
             let culprit = all.iter().find(|compiled| {
                 error.particulars.blame.as_ref().is_some_and(|blame| blame.id == compiled.definition.id)
             });
-            culprit.into_iter().for_each(|compiled| warn_of_bug(&error, &compiled.definition));
+            culprit.into_iter().for_each(|compiled| compiled.warn_of_bug(&error));
             false
         }
         Err(error) => error.raise(),

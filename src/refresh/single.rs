@@ -1,5 +1,6 @@
 //! Refreshes one stream table, which is locked and prepared, under a given snapshot.
 
+use super::culprit;
 use super::order::is_in_diamond;
 use super::request::{Cause, Request};
 use super::result::Change;
@@ -11,11 +12,10 @@ use crate::catalog::{Action, Definition, Failures, Frontier, Mode, Position};
 use crate::dvm::inputs::Measurements;
 use crate::dvm::physical::{Host, Plan, Run};
 use crate::dvm::state::Counts;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
 use crate::host::pending::{self, Pending};
 use crate::host::routines::workspace;
 use crate::host::{DELTA_SETTINGS, ServerHost, Writing, direct};
-use crate::lifecycle::blame::warn_of_bug;
 use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::storage;
 use crate::pg::lock::Lock;
@@ -61,6 +61,10 @@ struct Refresh<'a> {
     compiled: &'a Compiled,
     pending: &'a Pending<'a>,
     snapshot: &'a Snapshot,
+    /// The table has never had rows, and so has none that are frozen.
+    is_first: bool,
+    /// A writer knows which rows it has written, and is not made to wait for a search.
+    names_culprit: bool,
 }
 
 impl Refresh<'_> {
@@ -75,7 +79,7 @@ impl Refresh<'_> {
         let outcome = pg::subtransaction(work);
         outcome
             .map_err(|error| if error.state.may_be_avoidable() { error } else { error.raise() })
-            .inspect_err(|error| warn_of_bug(error, &self.compiled.definition))
+            .inspect_err(|error| self.compiled.warn_of_bug(error))
     }
 
     /// A delta can hold rows that never existed together, and an expression can fail on them. So an
@@ -112,7 +116,16 @@ impl Refresh<'_> {
         })
     }
 
+    /// The last resort, whose error is the refresh's.
     fn plain(&self, reason: String) -> Outcome {
+        match self.names_culprit && self.compiled.plan.is_ok() {
+            true => pg::subtransaction(|| self.run_query(reason))
+                .unwrap_or_else(|error| culprit::name_row(self.compiled, error).raise()),
+            false => self.run_query(reason),
+        }
+    }
+
+    fn run_query(&self, reason: String) -> Outcome {
         let (definition, progress) = (&self.compiled.definition, Progress::new(self.compiled.definition.result, 1));
         let is_new = Relation::open(definition.result, Lock::RowExclusive).is_new();
         // A volatile function fails in a parallel query during which a row has been written, so those wait.
@@ -142,8 +155,11 @@ impl Refresh<'_> {
     ) -> Outcome {
         progress.next_step(Phase::ComputingRows);
         let table = Relation::open(self.compiled.definition.result, Lock::RowExclusive);
-        let Some(mut loader) = direct::loader(&table, self.snapshot) else {
-            let change = Change::to(self.compiled, query, self.snapshot);
+        let Some(mut loader) =
+            direct::loader(&table, self.snapshot).filter(|_| self.is_first || self.compiled.frozen.is_none())
+        else {
+            let change = Change::new(self.compiled);
+            let change = if self.is_first { change.thawed() } else { change }.until(query, self.snapshot);
             progress.enter(Phase::WritingRows);
             return Outcome::of(change, started, Some(reason), self.snapshot);
         };
@@ -179,9 +195,12 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
         Failures::clear(id);
         return;
     }
-    let refresh = Refresh { compiled, pending: &pending, snapshot };
+    check_clock(compiled, &frontier);
+    let is_first = frontier.data_timestamp.is_none() && compiled.frozen.is_some() && !has_rows(definition, snapshot);
+    let refresh =
+        Refresh { compiled, pending: &pending, snapshot, is_first, names_culprit: request.cause != Cause::Commit };
     let timings = &mut frontier.statistics.timings;
-    let outcome = compiled.as_owner(|| match (&compiled.plan, forced) {
+    let run = || match (&compiled.plan, forced) {
         _ if !has_work => Outcome { state_is_stale: frontier.position.state_is_stale, ..Outcome::nothing() },
         (_, Some(reason)) => refresh.recompute(reason),
         (Err(_), _) => refresh.recompute(compiled.why_recomputed().unwrap_or_default()),
@@ -199,7 +218,8 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
                 && !is_in_diamond(id);
             refresh.differential(plan, if may_fan_out { settings::PARALLEL_FAN_OUT_MAX.get() as usize } else { 0 })
         }
-    });
+    };
+    let outcome = compiled.as_owner(run);
     match outcome.action {
         Action::Full => timings.record_full(outcome.ms),
         _ => timings.record_differential(load, outcome.ms),
@@ -222,6 +242,27 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
         Position { xmax, running, refresher: (transaction::xid(), sequence), state_is_stale: outcome.state_is_stale };
     frontier.data_timestamp = Some(data_timestamp(compiled, request));
     record(compiled, frontier, outcome, (start, request), is_by_hand);
+}
+
+fn has_rows(definition: &Definition, snapshot: &Snapshot) -> bool {
+    let mut has_any = false;
+    Relation::open(definition.result, Lock::AccessShare).scan(snapshot, |_| has_any = true);
+    has_any
+}
+
+/// By the clock of a transaction that began long ago, rows would no longer be frozen that have since lost their sources.
+fn check_clock(compiled: &Compiled, frontier: &Frontier) {
+    const HOUR: pg::Timestamp = 3_600_000_000;
+    let is_late = frontier.data_timestamp.is_some_and(|last| last > transaction::start() + HOUR);
+    if is_late && compiled.frozen.as_ref().is_some_and(|frozen| frozen.reads_clock) {
+        let message = format!(
+            "cannot refresh {} in a transaction that began long before its last refresh",
+            compiled.definition.name()
+        );
+        Error::new(SqlState::SERIALIZATION_FAILURE, message)
+            .detail("Its frozen rows would not be known as such.")
+            .raise();
+    }
 }
 
 /// The time of the snapshot, or of the oldest stream table read that is itself behind.

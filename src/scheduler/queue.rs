@@ -4,7 +4,8 @@
 //!   during a run queues one more run.
 //! - An entry is *ready* once its schedule calls for a refresh. Of those, the earliest *deadline*
 //!   goes first. A deadline never moves back while its entry waits, so none is starved.
-//! - Of the workers, one is kept for urgent runs, and one more from runs that are known to be slow.
+//! - Of the workers, one is kept for urgent runs, and one more from runs that are known to be slow. If
+//!   runs turn slow and take that one too, the latest is stopped for a quick one.
 //!
 //! The queue is given the time, and reads a clock only to place a cron time among instants.
 
@@ -130,6 +131,7 @@ struct Run {
     started: Instant,
     reserved: bool,
     expected: Duration,
+    is_preempted: bool,
 }
 
 impl Run {
@@ -267,6 +269,25 @@ impl Queue {
         best.map(|(_, _, position)| position)
     }
 
+    /// A run to stop, since several have turned slow at once and left no worker for a unit that is quick. It has
+    /// to end as `Blocked`, and is then known to be slow.
+    pub fn preempt(&mut self, workers: usize, now: Instant) -> Option<Ticket> {
+        let sharing = || self.runs.iter().filter(|run| !run.reserved);
+        let is_jammed = workers > 2
+            && sharing().count() >= workers - 1
+            && sharing().all(|run| !run.is_preempted && now >= run.started + SLOW);
+        let is_kept_waiting = |(position, state): (usize, &State)| {
+            state.took < SLOW
+                && state.setback.is_none()
+                && self.run_of(position).is_none()
+                && state.waiting.is_some_and(|waiting| waiting.ready <= now)
+        };
+        (is_jammed && self.states.iter().enumerate().any(is_kept_waiting)).then_some(())?;
+        let latest = self.runs.iter_mut().filter(|run| !run.reserved).max_by_key(|run| run.started)?;
+        latest.is_preempted = true;
+        Some(latest.ticket)
+    }
+
     /// Starts the unit that [`Queue::next`] chose.
     pub fn start(&mut self, position: usize, workers: usize, now: Instant) -> Dispatch {
         let entry = self.states[position].waiting.take().expect("the chosen unit waits");
@@ -277,7 +298,15 @@ impl Queue {
         let (reserved, expected) = (entry.urgent && self.reserve_is_free(workers), self.states[position].took);
         self.states[position].refreshed = Some(now);
         self.states[position].bulk = false;
-        self.runs.push(Run { ticket, members: members.clone(), entry, started: now, reserved, expected });
+        self.runs.push(Run {
+            ticket,
+            members: members.clone(),
+            entry,
+            started: now,
+            reserved,
+            expected,
+            is_preempted: false,
+        });
         Dispatch { ticket, members, ready: entry.ready }
     }
 
@@ -290,7 +319,8 @@ impl Queue {
         }
         for position in self.units_of(&run.members) {
             let state = &mut self.states[position];
-            state.took = now - run.started;
+            // An attempt that could not go on tells only that it takes at least so long.
+            state.took = (now - run.started).max(if outcome == Outcome::Blocked { state.took } else { Duration::ZERO });
             if outcome == Outcome::Done {
                 state.setback = None;
                 if self.units[position].is_always_due {

@@ -147,6 +147,10 @@ pub struct Node {
     pub columns: Columns,
     /// The columns of enclosing queries that this node or its inputs read.
     pub free: Columns,
+    /// How many relations it names for each outer row, one that is read twice counting twice.
+    pub correlated_reads: usize,
+    can_change: bool,
+    is_single_row: bool,
 }
 
 impl Node {
@@ -273,7 +277,12 @@ impl OpTree {
             }
         }
         free.retain(|column| !inputs.iter().any(|input| self[*input].columns.contains(column)));
-        self.nodes.push(Node { op, inputs, columns, free });
+        let reads = |input: &Node| if input.free.is_empty() { 1 } else { input.correlated_reads.max(1) };
+        let correlated_reads = inputs.iter().map(|input| reads(&self[*input])).fold(0, usize::saturating_add);
+        let is_source = matches!(op, Op::Scan(_) | Op::Opaque { .. } | Op::Working { .. });
+        let (can_change, is_single_row) =
+            (is_source || inputs.iter().any(|input| self.can_change(*input)), self.gives_one_row(&op, &inputs));
+        self.nodes.push(Node { op, inputs, columns, free, correlated_reads, can_change, is_single_row });
         NodeId(self.nodes.len() - 1)
     }
 
@@ -317,20 +326,23 @@ impl OpTree {
 
     /// Whether the node's rows can differ between two refreshes.
     pub fn can_change(&self, id: NodeId) -> bool {
-        self.reachable(id).iter().any(|id| matches!(self[*id].op, Op::Scan(_) | Op::Opaque { .. } | Op::Working { .. }))
+        self[id].can_change
     }
 
     /// Whether the node always has exactly one row.
     pub fn is_single_row(&self, id: NodeId) -> bool {
-        let node = &self[id];
-        match &node.op {
+        self[id].is_single_row
+    }
+
+    fn gives_one_row(&self, op: &Op, inputs: &[NodeId]) -> bool {
+        match op {
             Op::Aggregate(aggregate) => aggregate.keys.is_empty(),
             Op::Collect(..) | Op::Opaque { why: Afresh::Clock, .. } => true,
-            Op::Generate { .. } => node.op.is_unit(),
+            Op::Generate { .. } => op.is_unit(),
             Op::Join(on) if !on.is_empty() => false,
-            Op::Union(_) if node.inputs.len() > 1 => false,
+            Op::Union(_) if inputs.len() > 1 => false,
             Op::Map(_) | Op::Union(_) | Op::Join(_) | Op::Lateral { .. } => {
-                node.inputs.iter().all(|input| self.is_single_row(*input))
+                inputs.iter().all(|input| self.is_single_row(*input))
             }
             _ => false,
         }
@@ -340,7 +352,9 @@ impl OpTree {
 impl std::ops::Index<NodeId> for OpTree {
     type Output = Node;
 
+    /// Every walk of the tree comes through here, and so answers a cancel.
     fn index(&self, id: NodeId) -> &Node {
+        crate::interrupts::check();
         &self.nodes[id.0]
     }
 }

@@ -18,6 +18,14 @@ pub struct Switches {
     pub cost_based_planning: bool,
 }
 
+/// Where a plan's rows go.
+pub struct Target {
+    /// The start of the names of state tables.
+    pub prefix: String,
+    /// The result is always just the query's rows, and so can stand in for a state.
+    pub holds_all_rows: bool,
+}
+
 /// A lookup in a source or in a state.
 pub type Probe = (NodeId, Paths);
 
@@ -31,8 +39,7 @@ pub struct Context {
     /// The nodes that read each node, once for each time that they do.
     pub readers: BTreeMap<NodeId, Vec<NodeId>>,
     pub switches: Switches,
-    /// The start of the names of state tables.
-    pub prefix: String,
+    pub target: Target,
     pub planned: BTreeMap<NodeId, Input>,
     pub layouts: BTreeMap<NodeId, Rc<Layout>>,
 }
@@ -63,7 +70,7 @@ impl Context {
     /// The next state: rows of these columns, which are found by the hash of the first `keys`.
     pub fn new_layout(&self, columns: Vec<Column>, keys: usize) -> Layout {
         Layout {
-            table: format!("{}_{}", self.prefix, self.layouts.len() + 1),
+            table: format!("{}_{}", self.target.prefix, self.layouts.len() + 1),
             columns,
             extras: vec![(Extra::Hash, self.tree.types.bigint.clone())],
             locator: Locator::hash(0..keys),
@@ -79,7 +86,8 @@ impl Context {
         let root = &self.tree[self.root];
         let Op::Union(renamed) = &root.op else { return None };
         let positions = columns.iter().map(|column| renamed.iter().position(|(_, from)| from[0] == *column));
-        (root.inputs == [id] && renamed.len() == columns.len()).then(|| positions.collect())?
+        (self.target.holds_all_rows && root.inputs == [id] && renamed.len() == columns.len())
+            .then(|| positions.collect())?
     }
 
     /// Follows a lookup in `id` down to the sources and states that hold its columns. Where it can go by

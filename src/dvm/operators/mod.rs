@@ -19,5 +19,5 @@ pub mod stored;
 pub mod vectorized_agg;
 pub mod window;
 
-pub use context::{Context, Probe, Switches};
+pub use context::{Context, Probe, Switches, Target};
 pub use interface::{Cliff, Description, Filled, Operator, Work};

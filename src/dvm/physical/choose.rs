@@ -17,6 +17,11 @@ use crate::dvm::types::{Column, Type};
 /// A node that has several readers is stored once its SQL would name more tables than this.
 const MAX_REPEATED_TABLES: usize = 3;
 
+/// Each link of a chain of subqueries or outer joins names all the links before it, which the server is slow to
+/// plan. So one is stored past this many: within a subquery, and anywhere.
+const MAX_SEARCHED_TABLES: usize = 5;
+const MAX_CHAINED_TABLES: usize = 24;
+
 /// `tables` is how many tables and states the node's definition names.
 pub fn choose(context: &Context, id: NodeId, tables: usize) -> Box<dyn Operator> {
     if !context.has_delta(id) {
@@ -25,7 +30,13 @@ pub fn choose(context: &Context, id: NodeId, tables: usize) -> Box<dyn Operator>
     let operator = by_rule(context, id);
     // No index lookup reaches into a full join.
     let is_opaque = matches!(context.tree[id].op, Op::Outer(Padding::Full, _)) && is_joined(context, id);
-    let is_repeated = context.readers_of(id).len() > 1 && tables > MAX_REPEATED_TABLES;
+    let is_deep = |reader: &NodeId| match (&context.tree[*reader].op, &context.tree[*reader].inputs[..]) {
+        (Op::Semi(..), [_, searched]) if *searched == id => tables > MAX_SEARCHED_TABLES,
+        (Op::Semi(..) | Op::Outer(..), _) => tables > MAX_CHAINED_TABLES,
+        _ => false,
+    };
+    let is_repeated =
+        context.readers_of(id).len() > 1 && tables > MAX_REPEATED_TABLES || context.readers_of(id).iter().any(is_deep);
     let is_demanded = matches!(context.tree[id].op, Op::Barrier | Op::Stored);
     match operator.layout().is_none() && (is_opaque || is_repeated || is_demanded || computes_for_bound(context, id)) {
         true => Box::new(Materialized::new(context, id, operator)),

@@ -6,7 +6,7 @@ use super::hot_keys;
 use crate::dvm::logical::passes::statistics::{Selectivity, Statistics};
 use crate::dvm::logical::passes::{self, keys, prune, top_n};
 use crate::dvm::logical::tree::{NodeId, Op, OpTree};
-use crate::dvm::operators::{Cliff, Context, Description, Operator, Switches};
+use crate::dvm::operators::{Cliff, Context, Description, Operator, Switches, Target};
 use crate::dvm::sql::{Input, Select, state_rows};
 use crate::dvm::state::{Churn, Layout};
 use crate::dvm::types::Column;
@@ -15,6 +15,9 @@ use std::rc::Rc;
 
 /// A table has at most 1,600 columns, and a state needs a few for itself.
 const MAX_STATE_COLUMNS: usize = 1590;
+
+/// Each is a table, and takes a few entries of the server's table of locks.
+const MAX_STATES: usize = 500;
 
 /// One turn of a differential refresh.
 pub(super) struct Turn {
@@ -38,11 +41,11 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// State tables are named after `prefix`. Fails with the reason if one cannot be made.
+    /// Fails with the reason if one cannot be made.
     pub fn new(
         mut tree: OpTree,
         rows: (NodeId, Vec<Column>),
-        prefix: &str,
+        target: Target,
         switches: Switches,
         (statistics, selectivity): (Statistics, Selectivity),
     ) -> Result<Self, String> {
@@ -58,8 +61,7 @@ impl Plan {
             tree[id].inputs.iter().for_each(|input| readers.entry(*input).or_default().push(id));
         }
         let (planned, layouts) = Default::default();
-        let mut context =
-            Context { tree, root, result, keys, readers, switches, prefix: prefix.into(), planned, layouts };
+        let mut context = Context { tree, root, result, keys, readers, switches, target, planned, layouts };
         let (mut operators, mut tables) = (BTreeMap::new(), BTreeMap::new());
         for id in order {
             let named = context.tree[id].inputs.iter().map(|input| tables[input]).fold(0, usize::saturating_add).max(1);
@@ -67,6 +69,9 @@ impl Plan {
             let operator = choose(&context, id, named);
             tables.insert(id, if operator.layout().is_some() { 1 } else { named });
             enter(&mut context, id, operator.layout())?;
+            if context.layouts.len() > MAX_STATES {
+                return Err(format!("a query that needs more than {MAX_STATES} states"));
+            }
             operators.insert(id, operator);
         }
         let turns = turns(&operators, root);
@@ -109,6 +114,12 @@ impl Plan {
     /// Whether the result's rows can be found by these columns.
     pub fn can_locate_by(&self, key: &[usize]) -> bool {
         self.result_key().is_none_or(|known| key.iter().all(|position| known.contains(position)))
+    }
+
+    /// It is the same for two plans only if they compute the same, in the same way.
+    pub fn meaning(&self) -> Vec<String> {
+        let nodes = self.operators.keys().map(|id| format!("{id:?} {:?}", self.context.tree[*id]));
+        nodes.chain([format!("{:?}", self.context.result)]).collect()
     }
 
     /// Whether refreshes with different changes can run side by side.

@@ -12,7 +12,7 @@ use crate::dvm::logical::passes::statistics::Spread;
 use crate::dvm::logical::tree::*;
 use crate::dvm::logical::window;
 use crate::dvm::memory::MemoryHost;
-use crate::dvm::operators::Switches;
+use crate::dvm::operators::{Switches, Target};
 use crate::dvm::sql::{Input, Select, definition};
 use crate::dvm::testing::{MockEvaluate, call, ty};
 use crate::dvm::types::{Column, Family, Type};
@@ -112,7 +112,8 @@ fn assert_maintained(strategies: &[&str], build: impl Fn(&mut Query) -> Rows) {
         let afresh = Select::of(&query.recomputed(plain)).select(&wanted);
         let switches = Switches { vectorized_aggregates, incremental_windows, cost_based_planning };
         let spread = Spread { rows: 1, distinct: 1, commonest: 1, is_guess: false };
-        let plan = Plan::new(query.tree, (root, columns), "state", switches, (&|_, _| spread, &|_, _| 1.0)).unwrap();
+        let target = Target { prefix: "state".into(), holds_all_rows: true };
+        let plan = Plan::new(query.tree, (root, columns), target, switches, (&|_, _| spread, &|_, _| 1.0)).unwrap();
         if flags[..3] == [true; 3] {
             let chosen = Vec::from_iter(plan.outline().into_iter().map(|(.., strategy)| strategy));
             assert!(strategies.iter().all(|wanted| chosen.contains(&wanted.to_string())), "{chosen:?}");

@@ -78,6 +78,7 @@ impl Printer<'_> {
     }
 
     fn select(&mut self, query: &Select) -> &mut Self {
+        crate::interrupts::check();
         self.each(("WITH ", ", "), &query.with, |this, shared| {
             this.put(shared.name).put(" AS MATERIALIZED ").subquery(&shared.query).put(" ")
         });

@@ -1,10 +1,11 @@
-//! Lowers GROUP BY and aggregates. Grouping sets become a union of plain groupings.
+//! Lowers GROUP BY and aggregates. A few grouping sets become a union of plain groupings, and many become one.
 
 use super::{Lowered, Lowering, MAX_OPERATORS, no_rule};
 use crate::dvm::expr::Expr;
 use crate::dvm::logical::aggregate::AggregateCall;
-use crate::dvm::logical::tree::NodeId;
+use crate::dvm::logical::tree::{NodeId, Op};
 use crate::dvm::types::Column;
+use crate::names::{leading, list};
 use crate::pg::node::{
     Aggref, Const, GroupingFunc, Handle, Kind, Node, Query, SubscriptingRef, TargetEntry, Var, lifted,
 };
@@ -12,6 +13,16 @@ use std::collections::HashMap;
 
 /// An array of which more elements than this are read is taken to be read whole.
 const MAX_LEADING: i64 = 1000;
+
+/// More grouping sets than this share one grouping.
+const MAX_SEPARATE_SETS: usize = 16;
+
+/// Whether a set has the key at a position.
+type HasKey<'a> = &'a dyn Fn(&[i32], usize) -> bool;
+
+fn grouping_value(grouping: GroupingFunc, set: &[i32]) -> i32 {
+    grouping.references().iter().fold(0, |bits, reference| bits << 1 | i32::from(!set.contains(reference)))
+}
 
 /// What the targets and HAVING of a grouped query read.
 #[derive(Default)]
@@ -96,8 +107,18 @@ impl<'a> Lowering<'a> {
         let calls = calls.collect::<Lowered<Vec<_>>>()?;
         let sets = if query.has_grouping_sets() { query.grouping_sets() } else { vec![references.clone()] };
         let mut branches = Vec::new();
-        for set in &sets {
-            let is_grouped = |position: usize| references.get(position).is_none_or(|reference| set.contains(reference));
+        let has_key =
+            |set: &[i32], position: usize| references.get(position).is_none_or(|reference| set.contains(reference));
+        // A set with no keys has a row even if there is no input, and so stays by itself.
+        let is_shareable = |set: &&Vec<i32>| {
+            sets.len() > MAX_SEPARATE_SETS && !set.is_empty() && keys.iter().all(|key| key.ty.packs.is_none())
+        };
+        let (shared, separate): (Vec<_>, Vec<_>) = sets.iter().partition(is_shareable);
+        if !shared.is_empty() {
+            branches.push(self.shared_sets(input, (&keys, &has_key), &calls, &uses.groupings, &shared));
+        }
+        for set in separate {
+            let is_grouped = |position: usize| has_key(set, position);
             branches.push(self.grouping_set(input, (&keys, &is_grouped), &calls, &uses.groupings, set));
             if self.tree.size() > MAX_OPERATORS {
                 return no_rule("this many grouping sets");
@@ -134,6 +155,51 @@ impl<'a> Lowering<'a> {
         }
     }
 
+    /// Like `grouping_set` for many sets at once, with one grouping. Each row is joined with a row for each set,
+    /// which has its number, its values of GROUPING, and whether it has each key.
+    fn shared_sets(
+        &mut self,
+        input: NodeId,
+        (keys, has_key): (&[Column], HasKey),
+        calls: &[AggregateCall],
+        groupings: &[GroupingFunc],
+        sets: &[&Vec<i32>],
+    ) -> (NodeId, Vec<Column>) {
+        let (types, mut of_groupings) = (self.tree.types.clone(), Vec::new());
+        for grouping in groupings {
+            let ty = self.type_of(grouping.node());
+            of_groupings.push(self.tree.column(&ty));
+        }
+        let (number, flags) =
+            (self.tree.column(&types.bigint), Vec::from_iter(keys.iter().map(|_| self.tree.column(&types.boolean))));
+        let row = |(number, set): (usize, &&Vec<i32>)| {
+            let (values, flags) = (
+                groupings.iter().map(|grouping| grouping_value(*grouping, set)),
+                (0..keys.len()).map(|key| has_key(set, key)),
+            );
+            format!("({number}::int8, {}{})", leading(values), list(flags))
+        };
+        let (sql, yields) = (
+            format!("VALUES {}", list(sets.iter().enumerate().map(row))),
+            [std::slice::from_ref(&number), &of_groupings[..], &flags].concat(),
+        );
+        let sets = self.tree.add(Op::Generate { sql, yields, reads: Default::default() }, []);
+        let mut rows = self.tree.join(vec![input, sets], Vec::new());
+        let shown = |(key, flag): (&Column, &Column)| {
+            let value =
+                Expr::new(format_args!("CASE WHEN {flag} THEN {key} ELSE {} END", key.ty.null()), &key.ty, [flag, key]);
+            self.tree.compute(&mut rows, value.infallible())
+        };
+        let keys = Vec::from_iter(keys.iter().zip(&flags).map(shown));
+        let calls = self.copies_of(calls);
+        let columns = keys.iter().chain(calls.iter().map(|call| &call.column)).chain(&of_groupings).cloned().collect();
+        (self.tree.aggregate(rows, [vec![number], of_groupings, keys].concat(), calls), columns)
+    }
+
+    fn copies_of(&mut self, calls: &[AggregateCall]) -> Vec<AggregateCall> {
+        calls.iter().map(|call| AggregateCall { column: self.tree.column(&call.column.ty), ..call.clone() }).collect()
+    }
+
     /// Gives all keys, then the calls, then the values of GROUPING.
     fn grouping_set(
         &mut self,
@@ -143,10 +209,7 @@ impl<'a> Lowering<'a> {
         groupings: &[GroupingFunc],
         set: &[i32],
     ) -> (NodeId, Vec<Column>) {
-        let calls: Vec<_> = calls
-            .iter()
-            .map(|call| AggregateCall { column: self.tree.column(&call.column.ty), ..call.clone() })
-            .collect();
+        let calls = self.copies_of(calls);
         let values: Vec<_> = calls.iter().map(|call| call.column.clone()).collect();
         let in_set = keys.iter().enumerate().filter(|(position, _)| is_grouped(*position)).map(|(_, key)| key.clone());
         let (mut rows, mut columns) = (self.tree.aggregate(input, in_set.collect(), calls), Vec::new());
@@ -156,9 +219,7 @@ impl<'a> Lowering<'a> {
         }
         columns.extend(values);
         for grouping in groupings {
-            let references = grouping.references();
-            let bits = references.iter().fold(0, |bits, reference| bits << 1 | i32::from(!set.contains(reference)));
-            let value = Expr::new(bits, &self.type_of(grouping.node()), []);
+            let value = Expr::new(grouping_value(*grouping, set), &self.type_of(grouping.node()), []);
             columns.push(self.tree.compute(&mut rows, value));
         }
         (rows, columns)

@@ -9,6 +9,9 @@ use crate::dvm::types::Column;
 use crate::pg::node::{Node, Query, SortGroupClause, TargetEntry};
 use crate::pg::{self, lookup};
 
+/// Such a subquery is printed whole, with each CTE written out wherever it is read.
+const MAX_CORRELATED_READS: usize = 100;
+
 pub fn sort_key(clause: SortGroupClause, column: Column) -> Lowered<SortKey> {
     let operator = Some(clause.sort_operator());
     let descending = operator == lookup::greater_operator(column.ty.unpacked_oid());
@@ -20,7 +23,14 @@ pub fn sort_key(clause: SortGroupClause, column: Column) -> Lowered<SortKey> {
 
 impl<'a> Lowering<'a> {
     pub fn query(&mut self, query: Query<'a>) -> Lowered<Output> {
-        self.in_scope(query, |this| this.clauses(query))
+        let output = self.in_scope(query, |this| this.clauses(query))?;
+        let rows = &self.tree[output.node];
+        match rows.free.is_empty() || rows.correlated_reads <= MAX_CORRELATED_READS {
+            true => Ok(output),
+            false => {
+                no_rule(&format!("a correlated subquery that reads tables and CTEs over {MAX_CORRELATED_READS} times"))
+            }
+        }
     }
 
     pub fn in_scope<T>(&mut self, query: Query<'a>, work: impl FnOnce(&mut Self) -> Lowered<T>) -> Lowered<T> {

@@ -15,6 +15,12 @@ pub struct Policy<'a> {
 }
 
 impl<'a> Memory<'a> {
+    /// One SELECT, as `query::analyse` takes it.
+    pub fn analyse(self, sql: &str) -> Query<'a> {
+        // SAFETY: the query is valid, and is copied.
+        crate::pg::query::analyse(sql, |query| unsafe { self.make(|| raw_node::copy(std::ptr::from_mut(query.0))) })
+    }
+
     pub fn view_query(self, view: &Relation) -> Query<'a> {
         assert!(view.class().relkind as u8 == pg_sys::RELKIND_VIEW, "only a view has a query");
         // SAFETY: the view is open, and its query is copied.

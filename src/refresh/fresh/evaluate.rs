@@ -1,17 +1,19 @@
 //! Works out how one stream table differs from its query, under the active snapshot.
 
 use super::reading::Reading;
+use crate::batch::Value;
 use crate::batch::sorted::{SortedRows, Sorter};
 use crate::catalog::{self, Build, Definition, Frontier, Reader};
 use crate::dvm::physical::{Plan, Run};
 use crate::dvm::state::Address;
 use crate::error::{Error, OrRaise, SqlState};
+use crate::frontend::frozen::Frozen;
 use crate::host::overlays::Overlays;
 use crate::host::pending::Pending;
 use crate::host::routines::workspace;
 use crate::host::storage::Storage;
 use crate::host::{ServerHost, Writing};
-use crate::lifecycle::blame::{blaming, warn_of_bug};
+use crate::lifecycle::blame::blaming;
 use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::{settings, storage};
 use crate::pg::lock::{self, Lock};
@@ -77,14 +79,13 @@ pub fn pending_delta(reading: &Rc<Reading>, compiled: &Rc<Compiled>, upstream: &
     if upstream.iter().any(|outcome| matches!(outcome, Outcome::Query(_))) {
         return Outcome::Query("the query of a stream table that it reads is run");
     }
-    let definition = &compiled.definition;
     let evaluate = || {
         // The locks that this takes go with the subtransaction, so that a long reader holds up no refresh.
         transaction::rolled_back(|| under_locks(reading, compiled, upstream)).unwrap_or_else(|error| {
             match error.state {
                 SqlState::LIMIT_EXCEEDED => TOO_MANY,
                 state if state.may_be_avoidable() => {
-                    warn_of_bug(&error, definition);
+                    compiled.warn_of_bug(&error);
                     Outcome::Query("its pending changes could not be applied")
                 }
                 _ => error.raise(),
@@ -99,7 +100,9 @@ fn under_locks(reading: &Rc<Reading>, compiled: &Rc<Compiled>, upstream: &[Outco
     compiled.lock_sources();
     let Some(storage) = storage::find(compiled) else { return RECOMPUTE_IS_DUE };
     let is_recent = snapshot.horizon().includes(&storage.found_at);
-    if !is_recent && !is_built_as_planned(compiled, storage, &unwatched) {
+    if !is_recent
+        && (crate::capture::has_attached(definition.id) || !is_built_as_planned(compiled, storage, &unwatched))
+    {
         return REBUILT;
     }
     if storage.with_conditions.iter().any(|source| Relation::is_being_written(*source)) {
@@ -166,7 +169,7 @@ fn run(reading: &Rc<Reading>, compiled: &Compiled, plan: &Plan, pending: &Pendin
     }
 }
 
-/// The rows of the stream table's query, as its owner sees them.
+/// The rows that a recompute would leave: those of the query as its owner sees them, and the frozen ones.
 pub fn query(table: Oid, conditions: &Conditions) -> SortedRows {
     let definition = Definition::of_result(table).expect("the table is locked");
     let owner = relation::owner(table).expect("the table is locked");
@@ -174,11 +177,28 @@ pub fn query(table: Oid, conditions: &Conditions) -> SortedRows {
         check_no_session(&definition);
     }
     let (mut rows, mut count) = (Sorter::new(workspace()), 0);
+    let mut add = |row: &[Value]| {
+        count += 1;
+        rows.push_at((count, 0), row, 1);
+    };
     let run = || {
+        let stored = Relation::open(table, Lock::AccessShare);
+        let is_filled = || {
+            Frontier::find(definition.id, &Snapshot::active().unwatched())
+                .is_none_or(|frontier| frontier.data_timestamp.is_some())
+        };
+        let condition = definition.frozen_where.as_ref().filter(|_| is_filled() || stored.pages() > 0);
+        let mut frozen = condition.map(|condition| Frozen::parse(table, condition).test(&stored));
         view::run_where(definition.view, conditions, &mut |row| {
-            count += 1;
-            rows.push_at((count, 0), row, 1);
-        })
+            if !frozen.as_mut().is_some_and(|frozen| frozen.holds(row)) {
+                add(row);
+            }
+        });
+        if let Some(frozen) = &mut frozen {
+            stored.scan(&Snapshot::active(), |tuple| {
+                Some(tuple.row()).filter(|row| frozen.holds(row)).iter().for_each(|row| add(row))
+            });
+        }
     };
     blaming(&definition, || settings::as_owner(&definition, owner, || transaction::read_only(run)));
     rows.finish()

@@ -13,7 +13,7 @@ use super::directory::{Directory, Scope};
 use super::pool::Pool;
 use super::prepared::Prepared;
 use super::slots::{self, SlotWarning};
-use super::worker;
+use super::{last_words, worker};
 use crate::pg::shared::Process;
 use crate::pg::{self, Local, Oid, background};
 use crate::scheduler::queue::{Outcome, Queue, Ticket};
@@ -105,6 +105,7 @@ struct Scheduler {
     /// The relations that are being written to, and when each last was.
     busy: BTreeMap<Oid, Instant>,
     warning: SlotWarning,
+    may_have_deaths: bool,
 }
 
 impl Scheduler {
@@ -122,6 +123,7 @@ impl Scheduler {
             prepared: Prepared::default(),
             busy: BTreeMap::new(),
             warning: SlotWarning::default(),
+            may_have_deaths: true,
         }
     }
 
@@ -137,7 +139,9 @@ impl Scheduler {
                 return Departure::Until(None);
             }
             // A worker announces its commit before its outcome, so this order misses neither.
+            let workers = self.pool.len();
             let ended = self.pool.collect(now);
+            self.may_have_deaths |= self.pool.len() < workers;
             let (news, allowance, contended) = with_board(|board| {
                 let news = board.database(self.oid).map(|database| std::mem::take(&mut database.news));
                 (news.unwrap_or_default(), slots::allowance(board, max_workers(), now), board.contended)
@@ -150,7 +154,10 @@ impl Scheduler {
                 return Departure::ForGood;
             }
             self.pool.shrink(allowance, now);
-            let retry = self.dispatch(allowance, now);
+            let retry = if self.record_deaths() { self.dispatch(allowance, now) } else { Some(now + RETRY) };
+            if let Some(ticket) = self.queue.preempt(max_workers(), now) {
+                self.pool.interrupt(|task| matches!(task, Task::Refresh(running) if *running == ticket));
+            }
             let unmute = self.publish(now);
             if contended && self.has_had_its_turn(now) {
                 let prepared = self.prepared.next_look.map(|_| now + TURN);
@@ -238,6 +245,22 @@ impl Scheduler {
             }
         }
         true
+    }
+
+    /// Holds back the stream tables that processes have died in. Returns `false` if that has to be tried again.
+    fn record_deaths(&mut self) -> bool {
+        for (file, ids) in std::mem::take(&mut self.may_have_deaths).then(last_words::left_behind).into_iter().flatten()
+        {
+            let record = || ids.iter().copied().filter(|_| catalog::exists()).for_each(catalog::record_death);
+            match if ids.is_empty() { Ok(()) } else { background::transaction(record) } {
+                Err(error) if error.state.is_contention() => self.may_have_deaths = true,
+                outcome => {
+                    outcome.err().into_iter().for_each(pg::warning);
+                    _ = std::fs::remove_file(file);
+                }
+            }
+        }
+        !self.may_have_deaths
     }
 
     /// Starts what is ready. Returns when to try again, if something is ready and could not start.

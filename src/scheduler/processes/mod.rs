@@ -5,6 +5,7 @@ mod board;
 mod chores;
 mod database;
 mod directory;
+mod last_words;
 mod launcher;
 mod pool;
 mod prepared;

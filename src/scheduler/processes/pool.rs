@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::WORKER;
 use super::board::{Job, with_board};
-use crate::pg::Oid;
 use crate::pg::background::ProcessHandle;
 use crate::pg::shared::Process;
+use crate::pg::{Oid, signals};
 use crate::scheduler::queue::Outcome;
 
 /// A worker that has had nothing to do for this long gives its slot back.
@@ -74,6 +74,15 @@ impl<T> Pool<T> {
         worker.task = Some(task);
         self.favourites.extend(unit.map(|unit| (unit, worker.seat)));
         Ok(())
+    }
+
+    /// Has the worker of a task give it up.
+    pub fn interrupt(&self, is_wanted: impl Fn(&T) -> bool) {
+        for worker in self.workers.iter().filter(|worker| worker.task.as_ref().is_some_and(&is_wanted)) {
+            with_board(|board| board.seat(worker.seat)?.worker)
+                .into_iter()
+                .for_each(|process| _ = signals::ask_to_yield(process.pid()));
+        }
     }
 
     /// The jobs that have ended. One whose worker was stopped has failed.

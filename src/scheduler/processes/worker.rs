@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use super::board::{Job, with_board};
 use super::directory::schedule_of;
+use super::last_words;
 use crate::capture::{self, cleanup};
-use crate::catalog::{self, Definition, Reader, history};
+use crate::catalog::{self, Build, Definition, Failures, Position, Reader, history};
 use crate::error::{Error, Result, SqlState};
+use crate::host::pending::Pending;
+use crate::lifecycle::make_way;
 use crate::names::list;
 use crate::pg::lock::{self, Lock};
 use crate::pg::shared::Process;
-use crate::pg::{self, Oid, Snapshot, Timestamp, background, relation};
+use crate::pg::{self, Horizon, Oid, Snapshot, Timestamp, background, relation, signals};
 use crate::refresh::{self, Scheduled};
 use crate::schedule::Schedule;
 use crate::scheduler::queue::Outcome;
@@ -89,23 +92,53 @@ fn audit(ids: &[i64]) -> Result<Outcome> {
 }
 
 fn refresh(ids: &[i64], queue_wait: Duration) -> Outcome {
-    let start = pg::now();
-    let attempt = background::transaction(|| {
+    let (start, mut position) = (pg::now(), None);
+    let attempt = || {
         let Some(definitions) = claim(ids) else { return Outcome::Blocked };
+        if let Some(outcome) = held_back(&definitions) {
+            return outcome;
+        }
+        let Horizon { xmax, running } = Snapshot::latest().horizon();
+        position = Some(Position { xmax, running, ..Position::default() });
         background::show(Some(&format!("refreshing {}", list(definitions.iter().map(Definition::name)))));
         match refresh::scheduled(ids, queue_wait) {
             Scheduled::Done => Outcome::Done,
             Scheduled::Restoring => Outcome::Blocked,
         }
-    });
-    attempt.unwrap_or_else(|error| {
-        if error.state.is_contention() {
+    };
+    let (outcome, has_yielded) = last_words::noting(ids, || signals::yielding(|| background::transaction(attempt)));
+    outcome.unwrap_or_else(|error| {
+        if error.state.is_contention() || has_yielded {
             return Outcome::Blocked;
         }
-        let recorded = background::transaction(|| record_failure(ids, start, queue_wait, &error));
-        recorded.err().into_iter().for_each(pg::warning);
+        let record = || {
+            record_failure(ids, start, queue_wait, &error);
+            // A function of a user's can raise such an error for any reason.
+            let is_sure =
+                error.is_of_data() && error.context.as_ref().is_none_or(|context| context.lines().count() == 1);
+            let is_watched = |id: &i64| Build::find(*id).is_some_and(|build| !build.is_always_due);
+            if let Some(position) = position.filter(|_| is_sure && catalog::exists() && ids.iter().all(is_watched)) {
+                ids.iter().for_each(|id| Failures::note_position(*id, position.clone()));
+            }
+        };
+        background::transaction(record).err().into_iter().for_each(pg::warning);
         Outcome::Failed
     })
+}
+
+/// How the job ends, if it is not to be tried now: after a worker has died in it, or after an error of the data
+/// when nothing has changed since.
+fn held_back(definitions: &[Definition]) -> Option<Outcome> {
+    let holds: Vec<_> = definitions.iter().map(|definition| Failures::of(definition.id)).collect();
+    let is_held = |failures: &Failures| failures.held_until.is_some_and(|until| pg::now() < until);
+    if holds.iter().any(|failures| is_held(failures) && failures.failed_at.is_none()) {
+        return Some(Outcome::Blocked);
+    }
+    let is_unchanged = |(definition, failures): (&Definition, &Failures)| {
+        let has_news = |position| Pending::new(definition, position, &Snapshot::latest()).oldest.is_some();
+        is_held(failures) && failures.failed_at.as_ref().is_some_and(|position| !has_news(position))
+    };
+    definitions.iter().zip(&holds).all(is_unchanged).then_some(Outcome::Failed)
 }
 
 /// Takes the locks that are commonly held by others, without waiting, so that any number of locked
@@ -119,7 +152,8 @@ fn claim(ids: &[i64]) -> Option<Vec<Definition>> {
     }
     let snapshot = Snapshot::latest();
     for &id in ids {
-        let is_free = lock::try_relation(Definition::find(id)?.result, Lock::RowExclusive)
+        let is_free = make_way::try_to_begin(id)
+            && lock::try_relation(Definition::find(id)?.result, Lock::RowExclusive)
             && Reader::of(id, &snapshot).iter().all(|reader| lock::try_relation(reader.relation, Lock::AccessShare));
         is_free.then_some(())?;
     }

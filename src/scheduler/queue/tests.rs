@@ -153,6 +153,24 @@ fn slow_tables_leave_a_worker_to_a_quick_one() {
 }
 
 #[test]
+fn tables_that_turn_slow_together_give_a_worker_back() {
+    let mut rig = Rig::new(independent(4), 4);
+    (0..3).for_each(|id| rig.change(id));
+    rig.dispatch();
+    rig.now += SLOW;
+    assert_eq!(rig.queue.preempt(4, rig.now), None);
+    rig.change(3);
+    assert_eq!([(); 2].map(|()| rig.queue.preempt(4, rig.now)), [Some(rig.running[2].ticket), None]);
+    rig.finish(2, Outcome::Blocked);
+    assert_eq!(rig.dispatch(), [3]);
+    rig.finish(3, Outcome::Done);
+    rig.now += SLOW;
+    assert!(rig.dispatch().is_empty());
+    rig.finish(0, Outcome::Done);
+    assert_eq!(rig.dispatch(), [2]);
+}
+
+#[test]
 fn a_reader_waits_for_its_upstream_unless_that_is_slow() {
     let mut rig = Rig::new(vec![unit(0, 0, &[]), unit(1, 0, &[0])], 4);
     for slow in [false, true] {
