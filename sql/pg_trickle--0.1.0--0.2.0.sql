@@ -32,7 +32,8 @@ ALTER TABLE pgtrickle_internal.failures
     ADD failed_at bytea;                    -- unless something is logged after this position
 ALTER TABLE pgtrickle_internal.definitions
     ADD frozen_where text,
-    ADD late_binding boolean NOT NULL DEFAULT false;
+    ADD late_binding boolean NOT NULL DEFAULT false,
+    ADD channels text; -- a JSON object of its subscriptions, each with when it was made
 
 -- These functions gain two arguments, and keep their grants.
 DO $$
@@ -99,6 +100,56 @@ JOIN pg_class c ON c.oid = d.result
 JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pgtrickle_internal.builds b ON b.id = d.id
 WHERE n.nspname <> 'pgtrickle_internal';
+
+CREATE FUNCTION pgtrickle.subscribe(stream_table text, channel text) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_subscribe';
+CREATE FUNCTION pgtrickle.unsubscribe(stream_table text, channel text) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_unsubscribe';
+CREATE FUNCTION pgtrickle.list_subscriptions() RETURNS TABLE (stream_table text, channel text, created_at timestamptz)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_subscriptions';
+
+CREATE FUNCTION pgtrickle.validate_query(query text) RETURNS TABLE (check_name text, result text, severity text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_validate';
+
+CREATE FUNCTION pgtrickle.list_sources(name text)
+RETURNS TABLE (source_table text, source_oid oid, source_type text, columns_used text[])
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_list_sources';
+
+CREATE FUNCTION pgtrickle.dependency_tree()
+RETURNS TABLE (tree_line text, node text, node_type text, depth integer, status text, refresh_mode text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_dependency_tree';
+
+CREATE FUNCTION pgtrickle.change_buffer_sizes()
+RETURNS TABLE (stream_table text, source_table text, source_oid oid, pending_rows bigint, buffer_bytes bigint)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_buffer_sizes';
+
+CREATE FUNCTION pgtrickle.refresh_timeline(max_rows integer DEFAULT 50) RETURNS TABLE (
+    stream_table text, refresh_id bigint, start_time timestamptz, end_time timestamptz, action text, reason text,
+    status text, rows_inserted bigint, rows_updated bigint, rows_deleted bigint, duration_ms float8,
+    queue_wait_ms float8, error_message text
+) LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_timeline';
+
+CREATE FUNCTION pgtrickle_internal.statistics() RETURNS TABLE (
+    pgt_id bigint, pgt_schema text, pgt_name text, status text, refresh_mode text, data_timestamp timestamptz,
+    staleness interval, stale boolean, consecutive_errors integer, last_refresh_at timestamptz,
+    successful_refreshes bigint, failed_refreshes bigint, avg_duration_ms float8, result oid, states oid[]
+) LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_statistics';
+
+-- Taking a size waits for an exclusive lock on the table. The planner leaves out those that are not asked for.
+CREATE FUNCTION pgtrickle_internal.bytes(tables oid[]) RETURNS bigint LANGUAGE sql STABLE
+RETURN (SELECT coalesce(sum(pg_total_relation_size(oid)), 0) FROM unnest(tables) oid);
+
+CREATE VIEW pgtrickle.pg_stat_stream_tables AS
+SELECT pgt_id, pgt_schema, pgt_name, status, refresh_mode, data_timestamp, staleness, stale, consecutive_errors,
+       last_refresh_at, successful_refreshes + failed_refreshes AS total_refreshes, successful_refreshes,
+       failed_refreshes, avg_duration_ms, pgtrickle_internal.bytes(ARRAY[result]) AS table_bytes,
+       pgtrickle_internal.bytes(states) AS state_bytes
+FROM pgtrickle_internal.statistics();
+
+GRANT SELECT ON pgtrickle.pg_stat_stream_tables TO PUBLIC;
+GRANT EXECUTE ON FUNCTION pgtrickle.subscribe, pgtrickle.unsubscribe, pgtrickle.list_subscriptions,
+    pgtrickle.validate_query, pgtrickle.list_sources, pgtrickle.dependency_tree, pgtrickle.change_buffer_sizes,
+    pgtrickle.refresh_timeline, pgtrickle_internal.statistics, pgtrickle_internal.bytes TO PUBLIC;
 
 -- The WHEN clause of a capture trigger subscripts a value of this type, which captures the row. Dumps name it.
 CREATE TYPE pgtrickle_internal.written_row;

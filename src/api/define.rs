@@ -1,7 +1,7 @@
 //! Creates and alters stream tables.
 
 use super::arguments::Arguments;
-use super::{owned, require_owner};
+use super::{advice, owned, require_owner};
 use crate::capture;
 use crate::catalog::{self, Build, Definition, Failures, Frontier, Mode};
 use crate::dvm::state::Churn;
@@ -12,9 +12,9 @@ use crate::lifecycle::{columns, make_way, redefine, settings, storage};
 use crate::names::{identifier, list};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::{self, Lock};
-use crate::pg::{self, Oid, Relation, Snapshot, query, relation, spi, text, transaction};
+use crate::pg::{self, Oid, Snapshot, query, relation, spi, text, transaction};
 use crate::refresh;
-use std::collections::BTreeSet;
+
 use std::rc::Rc;
 
 const LOADED_FILLFACTOR: u8 = 82;
@@ -103,6 +103,7 @@ pub fn blank(sql: &str) -> Definition {
         settings: settings::of_session(),
         frozen_where: None,
         is_late_binding: false,
+        channels: Default::default(),
     }
 }
 
@@ -184,38 +185,14 @@ pub fn accept_as(definition: &Definition, name: &str, mode: Mode) -> Rc<Compiled
         _ => {}
     }
     if mode != Mode::Full {
-        advise(&compiled, name);
+        advice::on_cost(&compiled, Some(name)).into_iter().for_each(pg::notice);
     }
-    for source in compiled.relations.iter().filter(|oid| Relation::open(**oid, Lock::AccessShare).has_policies()) {
-        let message = format!(
-            "the row-level security policies of {} do not apply to the readers of stream table {name}",
-            relation::name(*source)
-        );
-        pg::notice(
-            Error::remark(message).hint("It holds the rows that its owner may see. Give it policies of its own."),
-        );
-    }
+    advice::on_policies(&compiled, Some(name)).into_iter().for_each(pg::notice);
     // Its owner has now chosen to have it refreshed under whichever policies there are.
     if let Some(built) = Build::find(definition.id) {
         Build { under_policy: compiled.build.under_policy, ..built }.store(definition.id);
     }
     compiled
-}
-
-fn advise(compiled: &Compiled, name: &str) {
-    if let Some(why) = compiled.why_recomputed() {
-        pg::notice(Error::remark(format!("stream table {name} will always be recomputed: {why}")));
-    }
-    if let Some(what) = compiled.part_without_rule() {
-        pg::notice(Error::remark(format!(
-            "stream table {name} has {what}, which will be recomputed whenever its tables change"
-        )));
-    }
-    let cliffs = compiled.plan.iter().flat_map(|plan| plan.cliffs()).map(|(_, cliff)| cliff);
-    for cliff in BTreeSet::from_iter(cliffs) {
-        let notice = Error::remark(format!("refreshes of {name} will {}", cliff.effect));
-        pg::notice(cliff.remedy.into_iter().fold(notice, Error::hint));
-    }
 }
 
 /// Sets up capture and state, and fills the table if asked to.

@@ -10,6 +10,7 @@ use super::require_owner;
 use crate::capture;
 use crate::catalog::history::Entry;
 use crate::catalog::{self, Action, Definition, Frontier, Mode, Reader};
+use crate::dvm::state::Counts;
 use crate::error::{Error, SqlState};
 use crate::lifecycle::columns::{self, Alteration};
 use crate::lifecycle::compile::Compiled;
@@ -261,8 +262,12 @@ impl Deployer {
         } else {
             "it is being filled for the first time"
         });
+        let mut frontier = Frontier::find(found.id, &Snapshot::latest()).unwrap_or_default();
+        frontier.statistics.count(Action::Full, counts, (pg::now() - started) as f64 / 1e6, Duration::ZERO);
+        frontier.store(found.id);
         Entry { start: started, action: Action::Full, reason, counts, queue_wait: Duration::ZERO, error: None }
             .record(found.id);
+        refresh::announce(&definition, counts);
     }
 
     /// The stream table with no rows, which its successor can then replace like any other.
@@ -281,12 +286,7 @@ impl Deployer {
         storage::prepare(&Compiled::get(definition.id, Lock::RowExclusive));
     }
 
-    fn take_files(
-        &self,
-        definition: &Definition,
-        successor: &Definition,
-        alteration: &Alteration,
-    ) -> crate::dvm::state::Counts {
+    fn take_files(&self, definition: &Definition, successor: &Definition, alteration: &Alteration) -> Counts {
         file_swap::discard_rows(definition.result);
         let owner = relation::owner(definition.result).expect("the table exists");
         settings::as_owner(definition, owner, || alteration.run_on(definition.result, |_, _| "NULL".into()));
@@ -300,8 +300,11 @@ impl Deployer {
             .into_iter()
             .filter_map(|reader| Definition::find(reader.id));
         downstream.for_each(|reader| capture::mark(&reader, Some("a stream table that it reads was replaced")));
-        let filled = Frontier::find(successor.id, &Snapshot::latest()).unwrap_or_default().statistics.rows;
-        crate::dvm::state::Counts { inserted: filled[0] - filled[2], ..Default::default() }
+        let [inserted, deleted] = [successor.id, definition.id].map(|id| {
+            let [inserted, _, deleted] = Frontier::find(id, &Snapshot::latest()).unwrap_or_default().statistics.rows;
+            inserted.saturating_sub(deleted)
+        });
+        Counts { inserted, updated: 0, deleted }
     }
 
     /// Leaves little for the last step to do while it holds writers off.

@@ -11,8 +11,6 @@ use crate::scheduler::{self, Status};
 use crate::settings;
 use std::time::Duration;
 
-/// A refresh takes time, so not even the schedule `0s` is late at once.
-const GRACE: Duration = Duration::from_secs(1);
 /// For how long a shortage of slots is reported.
 const RECENT: Duration = Duration::from_secs(300);
 const MOST_NAMES: usize = 10;
@@ -108,10 +106,8 @@ fn is_scheduled(table: &StreamTable) -> bool {
 
 fn is_late(table: &StreamTable) -> bool {
     let definition = &table.definition;
-    let wanted = if definition.is_immediate() { Some(Duration::ZERO) } else { table.wanted };
-    let is_behind = table.staleness.zip(wanted).is_some_and(|(staleness, wanted)| staleness > wanted + GRACE);
     let is_expected = (is_scheduled(table) || definition.is_immediate()) && table.failures.consecutive == 0;
-    is_expected && (is_behind || Build::find(definition.id).is_none())
+    is_expected && (table.is_behind() || Build::find(definition.id).is_none())
 }
 
 fn scheduler(status: Option<&Status>, is_needed: bool) -> Verdict {

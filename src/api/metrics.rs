@@ -1,10 +1,10 @@
 //! `metrics()`, in Prometheus's text format. `docs/monitor.md` lists the families.
 
 use super::observed::{Observed, StreamTable};
-use crate::catalog::{Action, Frontier, Histogram, Statistics};
+use crate::catalog::{Action, Histogram, Statistics};
 use crate::dvm::inputs::Measured;
-use crate::pg::Snapshot;
 use crate::pg::call::{Call, Output};
+use crate::pg::relation;
 use crate::scheduler;
 use std::fmt::{Display, Write};
 
@@ -49,13 +49,8 @@ impl Exposition {
 }
 
 pub fn metrics(_: &Call) -> Output {
-    let (observed, snapshot, mut out) = (Observed::now(), Snapshot::latest(), Exposition::default());
-    let statistics = |table: &StreamTable| {
-        let mut statistics = Frontier::find(table.definition.id, &snapshot).unwrap_or_default().statistics;
-        scheduler::totals(table.definition.id).iter().for_each(|totals| totals.add_to(&mut statistics));
-        statistics
-    };
-    let measured: Vec<_> = observed.tables.iter().map(|table| (label(table), statistics(table))).collect();
+    let (observed, mut out) = (Observed::now(), Exposition::default());
+    let measured: Vec<_> = observed.tables.iter().map(|table| (label(table), table.statistics())).collect();
     state(&mut out, &observed.tables);
     refreshes(&mut out, &measured);
     operators(&mut out, &measured);
@@ -121,6 +116,12 @@ fn operators(out: &mut Exposition, measured: &[((&str, &str), Statistics)]) {
             out.sample(&[&[*table], &labels.map(|(name, text)| (name, text.as_str()))[..]].concat(), 1);
         }
     }
+    out.family("gauge", "operator_source_info", "The table that a scan reads.");
+    for (table, statistics) in measured {
+        for (number, source) in &statistics.scans {
+            out.sample(&[*table, ("operator", &number.to_string()), ("source", &relation::name(*source))], 1);
+        }
+    }
     let mut each = |name, help, value: fn(&Measured) -> f64| {
         out.family("gauge", name, help);
         for (table, statistics) in measured {
@@ -140,7 +141,11 @@ fn operators(out: &mut Exposition, measured: &[((&str, &str), Statistics)]) {
 fn sources(out: &mut Exposition, Observed { tables, sources }: &Observed) {
     out.family("gauge", "dependency_info", "A table that a stream table reads.");
     for table in tables {
-        table.sources.iter().for_each(|oid| out.sample(&[label(table), ("source", &sources[oid].name)], 1));
+        table.sources.keys().for_each(|oid| out.sample(&[label(table), ("source", &sources[oid].name)], 1));
+    }
+    out.family("gauge", "pending_changes", "Changed rows of a source that a stream table has yet to apply.");
+    for table in tables {
+        table.sources.iter().for_each(|(oid, rows)| out.sample(&[label(table), ("source", &sources[oid].name)], rows));
     }
     out.family("gauge", "source_pending_changes", "Changed rows that the reader furthest behind has yet to apply.");
     sources.values().for_each(|source| out.sample(&[("source", &source.name)], source.pending));

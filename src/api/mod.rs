@@ -1,6 +1,8 @@
 //! The entry points from SQL: they parse arguments, check rights, and call inward.
 
+mod advice;
 mod arguments;
+mod cells;
 mod define;
 mod deploy;
 mod explain;
@@ -9,7 +11,9 @@ mod helpers;
 mod metrics;
 mod observed;
 mod packed;
+mod sources;
 mod status;
+mod subscriptions;
 mod upgrade;
 
 use crate::catalog::{self, Definition};
@@ -33,10 +37,19 @@ sql_functions! {
     pgt_resume => |call| define::set_status(call, "ACTIVE"),
     pgt_repair => define::repair,
     pgt_drop => |call| (dropping::drop(&owned(call), call.boolean(1).unwrap_or(false)), Output::Nothing).1,
-    pgt_refresh => |call| refresh::by_hand(owned(call).id, |_, _| Output::Nothing),
+    pgt_refresh => |call| refresh::by_hand(maintainable(call).id, |_, _| Output::Nothing),
     pgt_verify => |call| Output::Word(refresh::inspect::verify(owned(call).id)),
     pgt_status => status::status,
     pgt_history => status::history,
+    pgt_timeline => status::timeline,
+    pgt_statistics => status::statistics,
+    pgt_list_sources => sources::list,
+    pgt_dependency_tree => sources::tree,
+    pgt_buffer_sizes => sources::buffer_sizes,
+    pgt_validate => advice::validate,
+    pgt_subscribe => subscriptions::subscribe,
+    pgt_unsubscribe => subscriptions::unsubscribe,
+    pgt_subscriptions => subscriptions::list,
     pgt_metrics => metrics::metrics,
     pgt_health_check => health::health_check,
     pgt_scheduler_stats => health::scheduler_stats,
@@ -126,6 +139,27 @@ fn require_owner(definition: Definition) -> Definition {
 
 fn owned(call: &Call) -> Definition {
     require_owner(named(call))
+}
+
+fn maintainable(call: &Call) -> Definition {
+    let definition = named(call);
+    if relation::allows_maintenance(definition.result, session::user()) {
+        definition
+    } else {
+        require_owner(definition)
+    }
+}
+
+fn visible(call: &Call) -> Definition {
+    let definition = named(call);
+    if !is_visible(&definition) {
+        Error::new(
+            SqlState::INSUFFICIENT_PRIVILEGE,
+            format!("permission denied for stream table {}", definition.name()),
+        )
+        .raise();
+    }
+    definition
 }
 
 /// Whether the current role may see how the stream table is doing. Only its owner sees messages,

@@ -2,9 +2,9 @@
 
 use super::is_visible;
 use crate::capture::Log;
-use crate::catalog::{Definition, Failures, Reader};
+use crate::catalog::{Definition, Failures, Frontier, Mode, Reader, Statistics};
 use crate::host::pending::{self, Backlog};
-use crate::pg::{self, Oid, Snapshot, relation};
+use crate::pg::{self, Oid, Snapshot, Timestamp, relation};
 use crate::schedule::Schedule;
 use crate::scheduler;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -49,7 +49,25 @@ pub struct StreamTable {
     /// The staleness that its schedule allows, if that is a duration.
     pub wanted: Option<Duration>,
     pub failures: Failures,
-    pub sources: BTreeSet<Oid>,
+    pub data_timestamp: Option<Timestamp>,
+    /// Each with its changed rows that are yet to be applied.
+    pub sources: BTreeMap<Oid, u64>,
+}
+
+impl StreamTable {
+    /// Whether it is staler than its schedule allows.
+    pub fn is_behind(&self) -> bool {
+        /// A refresh takes time, so not even the schedule `0s` is late at once.
+        const GRACE: Duration = Duration::from_secs(1);
+        let wanted = if self.definition.mode == Mode::Immediate { Some(Duration::ZERO) } else { self.wanted };
+        self.staleness.zip(wanted).is_some_and(|(staleness, wanted)| staleness > wanted + GRACE)
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        let mut statistics = Frontier::find(self.definition.id, &Snapshot::latest()).unwrap_or_default().statistics;
+        scheduler::totals(self.definition.id).iter().for_each(|totals| totals.add_to(&mut statistics));
+        statistics
+    }
 }
 
 /// A partitioned table or a parent counts with all that is read through it.
@@ -76,9 +94,10 @@ impl Observed {
         let mut sources: BTreeMap<Oid, (u64, BTreeSet<Oid>)> = BTreeMap::new();
         let table = |definition: Definition| {
             let (backlog, readers) = (backlogs.of(&definition), Reader::of(definition.id, &snapshot));
+            let pending_of = |reader: &Reader| backlog.changes.get(&reader.source.0).copied().unwrap_or(0);
             for reader in &readers {
                 let (pending, relations) = sources.entry(reader.source.0).or_default();
-                *pending = backlog.changes.get(&reader.source.0).copied().unwrap_or(0).max(*pending);
+                *pending = pending_of(reader).max(*pending);
                 relations.insert(reader.relation);
             }
             let wanted = match definition.schedule.as_deref().map(Schedule::parse) {
@@ -91,7 +110,8 @@ impl Observed {
                 staleness: staleness(&backlog),
                 wanted,
                 failures: Failures::of(definition.id),
-                sources: readers.iter().map(|reader| reader.source.0).collect(),
+                data_timestamp: backlog.data_timestamp,
+                sources: readers.iter().map(|reader| (reader.source.0, pending_of(reader))).collect(),
                 definition,
             }
         };

@@ -1,74 +1,115 @@
 //! How stream tables are doing, and what they have done.
 
-use super::observed::{Backlogs, staleness};
-use super::{is_owner, is_visible, named};
+use super::cells::{array, interval, words};
+use super::observed::{Backlogs, Observed, StreamTable, staleness};
+use super::{is_owner, is_visible, visible};
 use crate::batch::{Row, Value};
 use crate::catalog::history::HISTORY;
-use crate::catalog::{Definition, Failures};
-use crate::error::{Error, SqlState};
+use crate::catalog::{Definition, Failures, oid_value};
+use crate::lifecycle::state_tables;
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::Lock;
-use crate::pg::{Direction, IndexScan, Snapshot, Test, text};
-
-fn words(text: Option<&str>) -> Value<'static> {
-    text.map_or(Value::Null, |text| text::value(text).into_owned())
-}
-
-fn interval(microseconds: i64) -> Value<'static> {
-    [microseconds.to_ne_bytes(), [0; 8]].concat().into()
-}
+use crate::pg::{self, Direction, IndexScan, Snapshot, Test, Timestamp, relation};
 
 pub fn status(_: &Call) -> Output {
     let mut backlogs = Backlogs::default();
     let row = |definition: Definition| -> Row {
         let (backlog, failures) = (backlogs.of(&definition), Failures::of(definition.id));
         vec![
-            words(Some(&definition.name())),
-            words(Some(definition.status())),
-            words(Some(definition.mode.name())),
+            words(&definition.name()),
+            words(definition.status()),
+            words(definition.mode.name()),
             backlog.data_timestamp.is_some().into(),
             failures.consecutive.into(),
-            words(definition.schedule.as_deref()),
+            definition.schedule.as_deref().map_or(Value::Null, words),
             backlog.data_timestamp.map_or(Value::Null, Value::Word),
-            staleness(&backlog).map_or(Value::Null, |age| interval(age.as_micros() as i64)),
-            words(failures.last_error.as_deref().filter(|_| is_owner(&definition))),
+            staleness(&backlog).map_or(Value::Null, interval),
+            failures.last_error.as_deref().filter(|_| is_owner(&definition)).map_or(Value::Null, words),
         ]
     };
     Output::Rows(Definition::all().into_iter().filter(is_visible).map(row).collect())
 }
 
-pub fn history(call: &Call) -> Output {
-    let (definition, most) = (named(call), call.integer(1).unwrap_or(i64::MAX));
-    if !is_visible(&definition) {
-        Error::new(
-            SqlState::INSUFFICIENT_PRIVILEGE,
-            format!("permission denied for stream table {}", definition.name()),
-        )
-        .raise();
-    }
-    let (table, snapshot, mut rows) = (HISTORY.open(Lock::AccessShare), Snapshot::latest(), Vec::new());
-    let private = |value: Value<'static>| if is_owner(&definition) { value } else { Value::Null };
+/// For `pg_stat_stream_tables`. Taking a table's size locks it, so the view does that, and only when asked.
+pub fn statistics(_: &Call) -> Output {
+    let row = |table: &StreamTable| -> Option<Row> {
+        let (definition, statistics) = (&table.definition, table.statistics());
+        let (schema, name) = relation::names(definition.result)?;
+        let successes = statistics.refreshes.iter().sum::<u64>() as i64;
+        let last_end = with_history(definition, |mut all| all.find(|past| past.has_completed).map(|past| past.end));
+        Some(vec![
+            definition.id.into(),
+            words(&schema),
+            words(&name),
+            words(definition.status()),
+            words(definition.mode.name()),
+            table.data_timestamp.map_or(Value::Null, Value::Word),
+            table.staleness.map_or(Value::Null, interval),
+            table.is_behind().into(),
+            table.failures.consecutive.into(),
+            // Most commits leave no history of an IMMEDIATE table's refreshes.
+            last_end.max(table.data_timestamp).map_or(Value::Null, Value::Word),
+            successes.into(),
+            table.failures.total.into(),
+            if successes > 0 { (statistics.duration.sum * 1000.0 / successes as f64).into() } else { Value::Null },
+            oid_value(definition.result),
+            array("oid", state_tables::all(definition.id).map(|(_, oid)| oid.to_string())),
+        ])
+    };
+    Output::Rows(Observed::now().tables.iter().filter_map(row).collect())
+}
+
+/// An entry of a stream table's history.
+struct PastRefresh {
+    id: i64,
+    end: Timestamp,
+    has_completed: bool,
+    /// As `get_refresh_history()` shows it to the current role.
+    row: Row,
+}
+
+/// `read` is given the newest first.
+fn with_history<T>(definition: &Definition, read: impl FnOnce(Box<dyn Iterator<Item = PastRefresh> + '_>) -> T) -> T {
+    let (table, snapshot, is_owner) = (HISTORY.open(Lock::AccessShare), Snapshot::latest(), is_owner(definition));
+    let private = |value: Value<'static>| if is_owner { value } else { Value::Null };
     let mut scan = IndexScan::new(&table, HISTORY.index(), &snapshot);
     scan.seek(&[(0, Test::Equal, definition.id.into())]);
-    while let Some(tuple) = scan.step(Direction::Backward).filter(|_| (rows.len() as i64) < most) {
+    read(Box::new(std::iter::from_fn(|| {
+        pg::check_for_interrupts();
         let [_, id, start, end, action, reason, inserted, updated, deleted, wait, error] =
-            tuple.row().try_into().expect("the table has these columns");
-        let status = words(Some(if error.is_null() { "COMPLETED" } else { "FAILED" }));
-        let duration = (end.word().unwrap_or(0) - start.word().unwrap_or(0)) as f64 / 1000.0;
-        rows.push(vec![
-            id,
-            start,
-            end,
-            action,
-            private(reason),
-            status,
-            inserted,
-            updated,
-            deleted,
-            duration.into(),
-            wait,
-            private(error),
-        ]);
+            scan.step(Direction::Backward)?.row().try_into().expect("the table has these columns");
+        let (has_completed, [number, started, ended]) =
+            (error.is_null(), [&id, &start, &end].map(|value| value.word().unwrap_or(0)));
+        let (status, duration) =
+            (words(if has_completed { "COMPLETED" } else { "FAILED" }), (ended - started) as f64 / 1000.0);
+        let (reason, error) = (private(reason), private(error));
+        let row =
+            vec![id, start, end, action, reason, status, inserted, updated, deleted, duration.into(), wait, error];
+        Some(PastRefresh { id: number, end: ended, has_completed, row })
+    })))
+}
+
+/// NULL sets no limit.
+fn most_rows(call: &Call, position: usize) -> usize {
+    call.integer(position).map_or(usize::MAX, |most| most.max(0) as usize)
+}
+
+pub fn history(call: &Call) -> Output {
+    Output::Rows(with_history(&visible(call), |all| all.take(most_rows(call, 1)).map(|past| past.row).collect()))
+}
+
+pub fn timeline(call: &Call) -> Output {
+    let (most, mut newest) = (most_rows(call, 0), std::collections::BTreeMap::new());
+    for definition in Definition::all().into_iter().filter(is_visible) {
+        let name = words(&definition.name());
+        with_history(&definition, |all| {
+            for past in all {
+                newest.insert(past.id, [vec![name.clone()], past.row].concat());
+                if newest.len() > most && newest.pop_first().is_some_and(|(id, _)| id == past.id) {
+                    break;
+                }
+            }
+        });
     }
-    Output::Rows(rows)
+    Output::Rows(newest.into_values().rev().collect())
 }

@@ -3,7 +3,7 @@
 use super::table::{self, CatalogTable, oid_value, word};
 use crate::batch::{Row, Value};
 use crate::error::{Error, SqlState};
-use crate::pg::{IndexScan, Oid, Snapshot, lock, relation, text};
+use crate::pg::{IndexScan, Oid, Snapshot, Timestamp, lock, relation, text};
 use std::collections::BTreeMap;
 
 pub(super) const DEFINITIONS: CatalogTable = CatalogTable("definitions", "definitions_pkey");
@@ -50,6 +50,8 @@ pub struct Definition {
     pub settings: BTreeMap<String, String>,
     pub frozen_where: Option<String>,
     pub is_late_binding: bool,
+    /// Those that are notified of its refreshes, each with when it was subscribed.
+    pub channels: BTreeMap<String, Timestamp>,
 }
 
 impl Definition {
@@ -68,6 +70,11 @@ impl Definition {
             // These columns are missing until the extension is updated from 0.1.0.
             frozen_where: row.get(9).and_then(text::of),
             is_late_binding: row.get(10).is_some_and(|flag| word(flag) != 0),
+            channels: row
+                .get(11)
+                .and_then(text::of)
+                .and_then(|json| serde_json::from_str(&json).ok())
+                .unwrap_or_default(),
         }
     }
 
@@ -122,6 +129,7 @@ impl Definition {
 
     pub fn store(&self) {
         let settings = serde_json::to_string(&self.settings).expect("strings can be written");
+        let channels = serde_json::to_string(&self.channels).expect("strings can be written");
         let row = [
             self.id.into(),
             oid_value(self.result),
@@ -134,6 +142,7 @@ impl Definition {
             text::value(&settings),
             self.frozen_where.as_deref().map_or(Value::Null, text::value),
             self.is_late_binding.into(),
+            text::value(&channels),
         ];
         relation::invalidate(self.result);
         DEFINITIONS.put(1, &row);

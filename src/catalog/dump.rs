@@ -8,7 +8,7 @@ use super::{Definition, Mode, maintain};
 use crate::error::{Error, SqlState};
 use crate::names::INTERNAL;
 use crate::pg::lock::Lock;
-use crate::pg::{Oid, Relation, relation, spi, text};
+use crate::pg::{Oid, Relation, Timestamp, relation, spi, text};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -29,11 +29,23 @@ struct Dumped {
     frozen_where: Option<String>,
     #[serde(default)]
     late_binding: bool,
+    #[serde(default)]
+    channels: BTreeMap<String, Timestamp>,
 }
 
 fn argument(definition: &Definition) -> String {
     let Definition {
-        id, query, schedule, mode, is_suspended, is_atomic, settings, frozen_where, is_late_binding, ..
+        id,
+        query,
+        schedule,
+        mode,
+        is_suspended,
+        is_atomic,
+        settings,
+        frozen_where,
+        is_late_binding,
+        channels,
+        ..
     } = definition.clone();
     let dumped = Dumped {
         id,
@@ -45,6 +57,7 @@ fn argument(definition: &Definition) -> String {
         settings,
         frozen_where,
         late_binding: is_late_binding,
+        channels,
     };
     serde_json::to_string(&dumped).expect("strings can be written")
 }
@@ -86,8 +99,18 @@ pub fn read(view: Oid) -> Option<Definition> {
         let report = Error::new(SqlState::INVALID_DEFINITION, message).detail(format!("{error}."));
         report.hint("Restore it under the version of pg_trickle that dumped it, or a later one.").raise()
     };
-    let Dumped { id, query, schedule, refresh_mode: mode, suspended, atomic, settings, frozen_where, late_binding } =
-        serde_json::from_str(&stored_argument(view)?).unwrap_or_else(unreadable);
+    let Dumped {
+        id,
+        query,
+        schedule,
+        refresh_mode: mode,
+        suspended,
+        atomic,
+        settings,
+        frozen_where,
+        late_binding,
+        channels,
+    } = serde_json::from_str(&stored_argument(view)?).unwrap_or_else(unreadable);
     Some(Definition {
         id,
         result,
@@ -100,5 +123,6 @@ pub fn read(view: Oid) -> Option<Definition> {
         settings,
         frozen_where,
         is_late_binding: late_binding,
+        channels,
     })
 }

@@ -1,12 +1,14 @@
 //! How far a stream table has got, and what its refreshes have measured.
 
-use super::Build;
 use super::table::CatalogTable;
+use super::{Action, Build};
 use crate::batch::Value;
 use crate::dvm::cost::Timings;
 use crate::dvm::inputs::Measurements;
-use crate::pg::{Snapshot, Timestamp, text};
+use crate::dvm::state::Counts;
+use crate::pg::{Oid, Snapshot, Timestamp, text};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::time::Duration;
 
 pub(super) const FRONTIERS: CatalogTable = CatalogTable("frontiers", "frontiers_pkey");
 pub(super) const SENTINELS: CatalogTable = CatalogTable("sentinels", "sentinels_pkey");
@@ -55,7 +57,7 @@ impl Histogram {
     }
 }
 
-/// What a stream table's refreshes have measured.
+/// What a stream table's refreshes have measured. A field may only be added at the end, and must read a zero as empty.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Statistics {
     pub timings: Timings,
@@ -69,6 +71,25 @@ pub struct Statistics {
     pub rows: [u64; 3],
     pub duration: Histogram,
     pub queue_wait: Histogram,
+    /// The number of each scan among the operators, and the table that it reads.
+    pub scans: Vec<(usize, Oid)>,
+}
+
+impl Statistics {
+    /// Counts a refresh that has taken so many seconds.
+    pub fn count(&mut self, action: Action, counts: Counts, seconds: f64, queue_wait: Duration) {
+        self.refreshes[action as usize] += 1;
+        self.rows
+            .iter_mut()
+            .zip([counts.inserted, counts.updated, counts.deleted])
+            .for_each(|(total, rows)| *total += rows);
+        self.duration.observe(seconds);
+        self.queue_wait.observe(queue_wait.as_secs_f64());
+    }
+
+    fn decode(value: &Value) -> Option<Self> {
+        decode(value).or_else(|| decode(&[value.bytes()?, &[0]].concat().into()))
+    }
 }
 
 /// Where a stream table's last refresh left it.
@@ -108,7 +129,7 @@ impl Frontier {
                 recompute: text::of(&row.get(2))
                     .or_else(|| position.is_none().then(|| "its frontier is damaged".into())),
                 position: position.unwrap_or_default(),
-                statistics: with_statistics.then(|| decode(&row.get(4))).flatten().unwrap_or_default(),
+                statistics: with_statistics.then(|| Statistics::decode(&row.get(4))).flatten().unwrap_or_default(),
             }
         })
     }

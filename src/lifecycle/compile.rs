@@ -67,6 +67,8 @@ pub struct Compiled {
     /// The query itself would not do for the plan: it has no such check, or calls a function that may take
     /// snapshots of its own.
     pub needs_its_plan: bool,
+    /// A call whose result depends on the order in which it happens to get its rows.
+    pub unordered_call: Option<String>,
     pub statements: StatementsByPurpose,
     pub(super) storage: OnceCell<Storage>,
     pub(super) is_recorded: Cell<bool>,
@@ -248,6 +250,7 @@ impl Compiled {
             is_parallel_safe: survey.is_parallel_safe,
             parses_times: survey.parses_times,
             needs_its_plan: survey.parses_times || survey.inlined_calls > 0,
+            unordered_call: survey.unordered_call,
             statements: StatementsByPurpose::default(),
             storage: OnceCell::new(),
             is_recorded: Cell::new(false),

@@ -20,7 +20,7 @@ pub mod result_index;
 mod result_key;
 pub mod retyping;
 pub mod settings;
-mod state_tables;
+pub mod state_tables;
 mod statistics;
 pub mod storage;
 pub mod successor;

@@ -9,7 +9,7 @@ use crate::capture;
 use crate::catalog::{self, Build, Definition, Frontier, Reader};
 use crate::names::{INTERNAL, identifier, list};
 use crate::pg::lock::{self, Lock, Sharing};
-use crate::pg::{self, Oid, Snapshot, extension, relation, session, spi, text};
+use crate::pg::{self, Oid, Snapshot, extension, relation, session, spi};
 
 const PREFIX: &str = "pg_trickle_next_";
 const DEPLOYMENT: u16 = 2;
@@ -71,8 +71,7 @@ impl Deployment {
             }),
             None => catalog::quietly(create),
         }
-        let (table, owner) =
-            (find(), text::of(&spi::select(&format!("SELECT {owner}::oid::regrole::text"))[0][0]).unwrap_or_default());
+        let (table, owner) = (find(), session::role_name(owner));
         catalog::maintain(|| {
             spi::execute(&format!(
                 "ALTER TABLE {name} OWNER TO {owner}, REPLICA IDENTITY FULL; ALTER TABLE {name} SET SCHEMA {INTERNAL}"

@@ -3,7 +3,7 @@
 #![allow(non_snake_case)]
 
 use pgrx::pg_sys::{Datum, HeapTuple, HeapTupleHeader, List, Node, Oid, ParseState, Query, TupleDesc};
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 /// As in pgrx's own bindings, a server error becomes a panic.
 macro_rules! guarded {
@@ -19,6 +19,7 @@ macro_rules! guarded {
 }
 
 guarded! {
+    fn Async_Notify(channel: *const c_char, payload: *const c_char) -> ();
     fn ChangeVarNodes(node: *mut Node, old: c_int, new: c_int, levels_up: c_int) -> ();
     fn IncrementVarSublevelsUp(node: *mut Node, delta: c_int, minimum: c_int) -> ();
     fn StoreViewQuery(view: Oid, query: *mut Query, replace: bool) -> ();

@@ -22,6 +22,7 @@ mod local;
 pub mod lock;
 pub mod lookup;
 pub mod node;
+pub mod notify;
 pub mod oids;
 mod packed;
 pub mod parallel;

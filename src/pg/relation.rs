@@ -341,6 +341,16 @@ pub fn allows(oid: Oid, role: Oid, privilege: Privilege) -> bool {
     unsafe { pg_sys::pg_class_aclcheck(oid.into(), role.into(), privilege as _) == pg_sys::AclResult::ACLCHECK_OK }
 }
 
+/// Whether the role has MAINTAIN on it, which came with PostgreSQL 17.
+pub fn allows_maintenance(oid: Oid, role: Oid) -> bool {
+    const ACL_MAINTAIN: u32 = 1 << 14;
+    // SAFETY: lookups in the catalog cache.
+    super::MAJOR_VERSION >= 17
+        && unsafe {
+            pg_sys::pg_class_aclcheck(oid.into(), role.into(), ACL_MAINTAIN as _) == pg_sys::AclResult::ACLCHECK_OK
+        }
+}
+
 /// Whether row-level security limits what the role sees of the table.
 pub fn applies_policies(oid: Oid, role: Oid) -> bool {
     // SAFETY: lookups in the catalog cache.

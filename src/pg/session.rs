@@ -14,6 +14,12 @@ pub fn acts_as(role: Oid) -> bool {
     unsafe { pg_sys::has_privs_of_role(pg_sys::GetUserId(), role.into()) }
 }
 
+/// As SQL.
+pub fn role_name(role: Oid) -> String {
+    // SAFETY: a lookup in the catalog cache, which fails unless it gives a NUL-terminated name.
+    text::quoted(&unsafe { text::string(pg_sys::GetUserNameFromId(role.into(), false)) })
+}
+
 pub fn is_monitor() -> bool {
     acts_as(pg_sys::ROLE_PG_READ_ALL_STATS)
 }

@@ -58,6 +58,15 @@ pub fn verify(id: i64) -> i64 {
             });
             let (tests, mut wrong): (Vec<_>, _) = (compiled.types.iter().map(|ty| likeness(ty)).collect(), 0);
             similar.finish().places(|items| wrong += unpaired(items, &tests));
+            if let Some(call) = compiled.unordered_call.as_ref().filter(|_| wrong > 0) {
+                let message =
+                    format!("rows of {} may differ only in the order within {call}", compiled.definition.name());
+                pg::notice(
+                    Error::remark(message)
+                        .detail("It has no ORDER BY, so any order is right, and each run can give another.")
+                        .hint("Give it an ORDER BY, to have its rows compared."),
+                );
+            }
             wrong
         })
     };

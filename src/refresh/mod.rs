@@ -4,6 +4,7 @@
 //! of their ids, and only then takes the one snapshot under which it reads everything. Results,
 //! state and frontiers commit together, so a crash or a cancel loses nothing.
 
+mod announce;
 mod culprit;
 pub mod fresh;
 pub mod immediate;
@@ -18,5 +19,6 @@ mod standing;
 mod tidy;
 mod together;
 
+pub use announce::announce;
 pub use on_demand::{Scheduled, by_hand, scheduled, take_rows};
 pub use order::with_upstream;

@@ -127,5 +127,6 @@ fn apply_one(compiled: &Rc<Compiled>) -> Option<Tally> {
     if capture::has_logged() {
         give_up();
     }
+    super::announce(definition, counts);
     Some(Tally { id: definition.id, counts, duration: started.elapsed() })
 }

@@ -284,20 +284,15 @@ fn record(
 ) {
     let (id, statistics, action, counts) =
         (compiled.definition.id, &mut frontier.statistics, outcome.action, outcome.counts);
-    statistics.refreshes[action as usize] += 1;
-    statistics
-        .rows
-        .iter_mut()
-        .zip([counts.inserted, counts.updated, counts.deleted])
-        .for_each(|(total, rows)| *total += rows);
-    statistics.duration.observe((pg::now() - start) as f64 / 1e6);
-    statistics.queue_wait.observe(request.queue_wait.as_secs_f64());
+    statistics.count(action, counts, (pg::now() - start) as f64 / 1e6, request.queue_wait);
     if let Some(measurements) = outcome.measurements {
         statistics.measurements = measurements;
         statistics.operators = compiled.plan.as_ref().map(Plan::outline).unwrap_or_default();
+        statistics.scans = compiled.scans.iter().map(|(id, ((table, _), _))| (id.0, *table)).collect();
     }
     frontier.store(id);
     Failures::clear(id);
+    super::announce(&compiled.definition, counts);
     // A row for every commit would outgrow the sources, so writers record only their recomputes.
     if is_by_hand || action == Action::Full || action == Action::Differential && request.cause != Cause::Commit {
         Entry { start, action, reason: outcome.reason.as_deref(), counts, queue_wait: request.queue_wait, error: None }

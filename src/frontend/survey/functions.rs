@@ -7,7 +7,7 @@ use super::{Obstacle, Surveyor};
 use crate::frontend::volatility::{self, Dependence};
 use crate::pg::lock::Lock;
 use crate::pg::lookup::{self, Volatility};
-use crate::pg::node::{EntryKind, FuncExpr, Kind, Node, Query};
+use crate::pg::node::{EntryKind, FuncExpr, Kind, Node, Query, SubLinkKind};
 use crate::pg::{self, Oid, Relation, oids, relation, session, spi, text};
 
 /// Past so many calls, the rest are judged by their declarations.
@@ -174,4 +174,20 @@ impl<'a> Surveyor<'a> {
 /// The children of a node that are still to be surveyed.
 pub fn unsurveyed(node: Node<'_>) -> Vec<Node<'_>> {
     node.cast().and_then(FuncExpr::body).map_or_else(|| node.children(), |(_, arguments)| arguments)
+}
+
+/// What to call it, if it collects rows in whichever order they come.
+pub(super) fn unordered_call(node: Node) -> Option<String> {
+    match node.kind() {
+        Kind::Aggref(call) if !call.has_order() && !call.is_distinct() => {
+            let name = lookup::builtin_name(call.function());
+            let collects =
+                ["string_agg", "array_agg", "xmlagg", "json_agg", "jsonb_agg", "json_object_agg", "jsonb_object_agg"];
+            collects.iter().any(|known| name.starts_with(known)).then_some(name)
+        }
+        Kind::SubLink(link) if link.kind() == SubLinkKind::Array && link.query().order_by().is_empty() => {
+            Some("ARRAY(SELECT ...)".into())
+        }
+        _ => None,
+    }
 }

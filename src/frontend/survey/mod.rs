@@ -51,6 +51,8 @@ pub struct Survey {
     pub reads_clock: bool,
     /// It makes times of text, and so reads the clock while that says `now` or the like.
     pub parses_times: bool,
+    /// A call whose result depends on the order in which it happens to get its rows.
+    pub unordered_call: Option<String>,
     pub inlined_calls: usize,
     /// It calls a function that may depend on anything, the session included.
     pub calls_distrusted: bool,
@@ -170,6 +172,7 @@ impl<'a> Surveyor<'a> {
 
     /// `reader` is the role with whose rights the tables below the node are read.
     fn visit(&mut self, node: Node<'a>, reader: Oid, depth: usize) {
+        self.survey.unordered_call = self.survey.unordered_call.take().or_else(|| functions::unordered_call(node));
         check_limits(self.range_entries, depth);
         pg::check_for_interrupts();
         // The children are taken before any view is expanded, since that surveys the view itself.
