@@ -35,7 +35,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.stream_table }} fails to refresh; see last_error in pgtrickle.pgt_status()."
+          summary: "{{ $labels.stream_table }} fails to refresh; see the monitor's page, or last_error in pgtrickle.pgt_status()."
 
       - alert: PgTrickleSuspended
         expr: pgtrickle_stream_table_info{status="SUSPENDED"}

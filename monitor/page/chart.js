@@ -25,6 +25,18 @@ const AXIS = {
   ticks: { show: false },
 };
 
+/**
+ * The points next to a gap. They get a dot, since a lone one has no line and a short line is a speck.
+ * @param {uPlot} plot
+ * @param {number} line
+ */
+function looseEnds(plot, line) {
+  const values = [...plot.data[line]];
+  return [...values.keys()].filter(
+    (at) => values[at] !== null && (values[at - 1] === null || values[at + 1] === null),
+  );
+}
+
 export class Chart {
   /** @type {uPlot | undefined} */
   #plot;
@@ -76,6 +88,7 @@ export class Chart {
       stroke: dashed ? AXIS.stroke : COLOURS[index % COLOURS.length],
       dash: dashed ? [4, 4] : undefined,
       width: 1.5,
+      points: { show: false, filter: looseEnds, size: 5, width: 2.5 },
       // Away from the pointer, the legend shows the newest value.
       value: (plot, value, line, point) =>
         this.format(point === null ? plot.data[line].at(-1) : value),

@@ -1,179 +1,172 @@
-// One stream table: its operator tree, its charts and its sources.
+// The panel of one stream table or source.
+//
+// Its words come from what the page already knows, and so follow the link at once. Its figures take
+// a request, and are hidden while they are those of another table.
 
-import { range } from "./api.js";
-import { Chart } from "./chart.js";
-import { element, find, setText } from "./dom.js";
-import { bytes, count, seconds } from "./format.js";
+import { adviceFor } from "./advice.js";
+import { element, find, setContents, setText } from "./dom.js";
+import { bytes, compareNames, count } from "./format.js";
+import { loadHistory } from "./history.js";
+import { linkTo } from "./link.js";
 import { valuesBy } from "./model.js";
+import { loadOperators } from "./operators.js";
 
 /**
- * @import { Labels, Target } from "./api.js"
- * @import { Format } from "./format.js"
+ * @import { Diagnosis, Target } from "./api.js"
  * @import { StreamTable } from "./model.js"
- * @typedef {{format: Format, values: Map<string, number>}} Measure
+ * @typedef {Map<string, StreamTable>} Tables by name
  */
 
-const CHART_HEIGHT = 120;
-const stalenessChart = new Chart(find("#staleness"), seconds, CHART_HEIGHT);
-const throughputChart = new Chart(find("#throughput"), count, CHART_HEIGHT);
-const latencyChart = new Chart(find("#latency"), seconds, CHART_HEIGHT);
+const panel = find("#detail");
+/** Whose figures the panel holds. */
+let measured = "";
 
 /**
- * A figure over a bar that compares it with the largest in its column.
- * @param {Measure} measure
- * @param {string} key
+ * @param {string} name
+ * @param {Tables} tables
  */
-function barCell({ format, values }, key) {
-  const cell = element("td", "number bar", format(values.get(key)));
-  const share = (values.get(key) ?? 0) / Math.max(...values.values()) || 0;
-  cell.style.setProperty("--share", `${share * 100}%`);
-  return cell;
+function readersOf(name, tables) {
+  const readers = [...tables.values()].filter(({ sources }) => sources.includes(name));
+  return readers.sort((a, b) => compareNames(a.name, b.name));
 }
 
 /**
- * Rows for the operators under `parent`, depth first.
- * @param {Labels[]} operators
- * @param {Measure[]} measures
- * @param {string} [parent]
- * @returns {HTMLElement[]}
+ * Whether it is a stream table, or is read by one.
+ * @param {string} name
+ * @param {Tables} tables
  */
-function operatorRows(operators, measures, parent, indent = "") {
-  const children = operators
-    .filter((labels) => labels.parent === parent)
-    .sort((a, b) => Number(a.operator) - Number(b.operator));
-  return children.flatMap(({ operator, operator_type, strategy = "" }, index) => {
-    const [branch, trunk] = index === children.length - 1 ? ["└ ", "  "] : ["├ ", "│ "];
-    const isRoot = parent === undefined;
-    const name = element(
-      "td",
-      "name",
-      element("span", "branch", isRoot ? "" : indent + branch),
-      `${operator_type} `,
-      element("span", "muted", strategy),
+export function isKnown(name, tables) {
+  return tables.has(name) || readersOf(name, tables).length > 0;
+}
+
+/**
+ * @param {string} name
+ * @param {...HTMLElement} cells
+ */
+const row = (name, ...cells) => element("tr", "", element("td", "name", linkTo(name)), ...cells);
+/** @param {string} text */
+const figure = (text) => element("td", "number", text);
+
+/**
+ * Loads what a table reads and what reads it, and returns a function that shows both.
+ * @param {Target} target
+ * @param {string} name
+ * @param {Tables} tables
+ */
+async function loadNeighbours(target, name, tables) {
+  /** @type {(label: string, metric: string, labels?: Record<string, string>) => Promise<Map<string, number>>} */
+  const load = async (label, metric, labels) =>
+    valuesBy(await target.instant(target.select(metric, labels)), label);
+  const [own, theirs, furthest, sizes] = await Promise.all([
+    load("source", "pending_changes", { stream_table: name }),
+    load("stream_table", "pending_changes", { source: name }),
+    load("source", "source_pending_changes"),
+    load("source", "source_log_bytes"),
+  ]);
+  // Version 0.1.0 of the extension counts only for the reader that is furthest behind.
+  const [title, pending] = own.size
+    ? ["Pending changes", own]
+    : ["Pending, slowest reader", furthest];
+  const sources = tables.get(name)?.sources ?? [];
+  const readers = readersOf(name, tables);
+  /** @param {StreamTable} reader */
+  const readerRow = ({ name, state }) => {
+    const cell = element("td", "state", state);
+    cell.dataset.state = state;
+    return row(name, cell, figure(count(theirs.get(name))));
+  };
+  return () => {
+    setText(find("#pending-title"), title);
+    setContents(
+      find("#sources tbody"),
+      sources.map((source) =>
+        row(source, figure(count(pending.get(source))), figure(bytes(sizes.get(source)))),
+      ),
     );
-    name.title = `${operator_type} ${strategy}`;
-    return [
-      element("tr", "", name, ...measures.map((measure) => barCell(measure, operator))),
-      ...operatorRows(operators, measures, operator, isRoot ? "" : indent + trunk),
-    ];
-  });
-}
-
-/**
- * @param {Target} target
- * @param {string} stream_table
- */
-async function loadOperators(target, stream_table) {
-  /** @param {string} metric */
-  const load = (metric) => target.instant(target.select(`operator_${metric}`, { stream_table }));
-  const formats = { rows: count, time_seconds: seconds, peak_bytes: bytes };
-  const [infos, ...measures] = await Promise.all([
-    load("info"),
-    ...Object.entries(formats).map(async ([metric, format]) => ({
-      format,
-      values: valuesBy(await load(metric), "operator"),
-    })),
-  ]);
-  return operatorRows(
-    infos.map(({ labels }) => labels),
-    measures,
-  );
-}
-
-/**
- * @param {Target} target
- * @param {string[]} sources
- */
-async function loadSources(target, sources) {
-  const [pending, size] = await Promise.all(
-    ["source_pending_changes", "source_log_bytes"].map(async (metric) =>
-      valuesBy(await target.instant(target.select(metric)), "source"),
-    ),
-  );
-  return sources.map((source) =>
-    element(
-      "tr",
-      "",
-      element("td", "name", source),
-      element("td", "number", count(pending.get(source))),
-      element("td", "number", bytes(size.get(source))),
-    ),
-  );
-}
-
-/**
- * @param {Target} target
- * @param {string} stream_table
- * @param {number} span in seconds
- */
-async function loadLines(target, stream_table, span) {
-  const timeline = target.timeline(span);
-  const window = target.window(timeline.step + target.interval);
-  /** @param {string} metric */
-  const gauge = (metric) => range(target.select(metric, { stream_table }), timeline);
-  /** @param {string} metric */
-  const rate = (metric) =>
-    range(`rate(${target.select(metric, { stream_table })}[${window}s])`, timeline);
-  /** @param {string} histogram */
-  const mean = async (histogram) => {
-    const [[sums], [counts]] = await Promise.all([
-      rate(`${histogram}_sum`),
-      rate(`${histogram}_count`),
-    ]);
-    return timeline.times.map((_, index) => {
-      const [sum, count] = [sums?.values[index], counts?.values[index]];
-      return sum != null && count ? sum / count : null;
-    });
-  };
-  const [staleness, wanted, changes, execution, wait] = await Promise.all([
-    gauge("staleness_seconds"),
-    gauge("schedule_seconds"),
-    rate("rows_changed_total"),
-    mean("refresh_duration_seconds"),
-    mean("queue_wait_seconds"),
-  ]);
-  return {
-    times: timeline.times,
-    staleness: [
-      ...staleness.map(({ values }) => ({ label: "staleness", values })),
-      ...wanted.map(({ values }) => ({ label: "schedule", values, dashed: true })),
-    ],
-    throughput: changes.map(({ labels, values }) => ({ label: labels.change, values })),
-    latency: [
-      { label: "execution", values: execution },
-      { label: "queue wait", values: wait },
-    ],
+    setContents(find("#readers tbody"), readers.map(readerRow));
+    find("#readers").hidden = readers.length === 0;
+    const log = sizes.has(name) ? `change log of ${bytes(sizes.get(name))}` : "";
+    setText(find("#readers-note"), readers.length ? log : "no stream table");
   };
 }
 
 /**
- * Loads the panel's data, and returns a function that shows it.
+ * Loads the panel's figures, and returns a function that shows them.
  * @param {Target} target
- * @param {StreamTable} table
+ * @param {string} name
+ * @param {Tables} tables
  * @param {number} span of the charts, in seconds
  */
-export async function loadDetail(target, table, span) {
-  const [operators, sources, lines] = await Promise.all([
-    loadOperators(target, table.name),
-    loadSources(target, table.sources),
-    loadLines(target, table.name, span),
+export async function loadFigures(target, name, tables, span) {
+  const isStreamTable = tables.has(name);
+  const [showNeighbours, operators, showHistory] = await Promise.all([
+    loadNeighbours(target, name, tables),
+    isStreamTable ? loadOperators(target, name) : [],
+    isStreamTable ? loadHistory(target, name, span) : undefined,
   ]);
-  const facts = [
-    table.mode,
-    table.schedule && `schedule ${table.schedule}`,
-    table.status === "SUSPENDED" && "suspended",
-    table.errors && `errors in a row: ${table.errors} (see last_error in pgtrickle.pgt_status())`,
-  ];
   return () => {
-    find("#detail").hidden = false;
-    find("#detail").dataset.state = table.state;
-    setText(find("#detail-name"), table.name);
-    setText(find("#detail-state"), table.state);
-    setText(find("#detail-facts"), facts.filter(Boolean).join(" · "));
-    find("#operators tbody").replaceChildren(...operators);
-    find("#sources tbody").replaceChildren(...sources);
-    stalenessChart.update(lines.times, lines.staleness);
-    throughputChart.update(lines.times, lines.throughput);
-    latencyChart.update(lines.times, lines.latency);
+    measured = name;
+    panel.hidden = find("#figures").hidden = false;
+    find("#refreshes").hidden = !isStreamTable;
+    showNeighbours();
+    setContents(find("#operators tbody"), operators);
+    showHistory?.();
   };
+}
+
+/**
+ * @param {string} name
+ * @param {string} state
+ * @param {string} facts
+ * @param {HTMLElement[]} advice
+ */
+function showWords(name, state, facts, advice) {
+  panel.hidden = false;
+  panel.dataset.state = state;
+  setText(find("#detail-name"), name);
+  setText(find("#detail-state"), state);
+  setText(find("#detail-facts"), facts);
+  setContents(find("#advice"), advice);
+}
+
+/**
+ * @param {string} name
+ * @param {Tables} tables
+ * @param {Diagnosis | undefined} diagnosis
+ */
+export function showDetail(name, tables, diagnosis) {
+  const table = tables.get(name);
+  const facts = [
+    table?.mode,
+    table?.schedule && `schedule ${table.schedule}`,
+    table?.status === "SUSPENDED" && "suspended",
+    table?.errors && `failures in a row: ${table.errors}`,
+  ];
+  const advice = table ? adviceFor(table, tables, diagnosis) : [];
+  showWords(name, table?.state ?? "source", facts.filter(Boolean).join(" · "), advice);
+  find("#figures").classList.toggle("awaited", measured !== name);
+}
+
+/**
+ * Says why the link leads nowhere, in place of a table.
+ * @param {string} name
+ * @param {string} reason
+ */
+export function showMissing(name, reason) {
+  showWords(name, "not found", "", [element("p", "", reason)]);
+  find("#figures").hidden = true;
+  measured = "";
+}
+
+export function hideDetail() {
+  panel.hidden = true;
+  measured = "";
+}
+
+/** Scrolls to the panel where it lies below the list, not beside it. */
+export function revealDetail() {
+  if (panel.contains(document.activeElement)) find("#detail-name").focus();
+  if (getComputedStyle(find("main")).display === "grid") return;
+  panel.style.scrollMarginTop = `${find("#problem").offsetHeight + 8}px`;
+  panel.scrollIntoView();
 }

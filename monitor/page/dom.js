@@ -38,16 +38,43 @@ export function setText(target, text) {
 }
 
 /**
- * Moves only the children that are out of place, so that focus survives an update.
+ * Moves only the children that are out of place. One that has the focus would lose it if it were
+ * moved, so the others move around it.
  * @param {Element} parent
  * @param {Element[]} children
  */
 export function setChildren(parent, children) {
+  const wanted = new Set(children);
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
   children.forEach((child, index) => {
     const present = parent.children[index] ?? null;
-    if (present !== child) parent.insertBefore(child, present);
+    if (present === child) return;
+    if (child.contains(document.activeElement)) {
+      const all = [...parent.children];
+      child.after(...all.slice(index, all.indexOf(child)));
+    } else {
+      parent.insertBefore(child, present);
+    }
   });
-  while (parent.children.length > children.length) {
-    parent.lastElementChild?.remove();
+}
+
+/**
+ * Makes an element's contents like `children`, and keeps the nodes that need no change, so that a
+ * selection, a click under way and a link's focus survive an update.
+ * @param {Element} parent
+ * @param {Node[]} children
+ */
+export function setContents(parent, children) {
+  const focused = parent.querySelector("a:focus")?.getAttribute("href");
+  for (const extra of [...parent.childNodes].slice(children.length)) extra.remove();
+  children.forEach((child, index) => {
+    const present = parent.childNodes[index];
+    if (!present) parent.append(child);
+    else if (!present.cloneNode().isEqualNode(child.cloneNode())) present.replaceWith(child);
+    else if (present instanceof Element) setContents(present, [...child.childNodes]);
+  });
+  if (focused && !parent.contains(document.activeElement)) {
+    const links = [...parent.querySelectorAll("a")];
+    links.find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
   }
 }

@@ -42,5 +42,8 @@ export const bytes = scaled([
 export const percent = (value) =>
   value == null || Number.isNaN(value) ? "–" : `${Math.round(value * 100)}%`;
 
+/** @param {number} time in seconds since the epoch */
+export const clock = (time) => new Date(time * 1000).toLocaleTimeString("en-GB");
+
 /** Orders names as people do: t2 before t10. */
 export const compareNames = new Intl.Collator("en", { numeric: true }).compare;

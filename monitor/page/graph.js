@@ -1,7 +1,7 @@
 // Draws sources and stream tables, coloured by freshness, and traces one node's lineage.
 
 import { element } from "./dom.js";
-import { COLUMN_GAP, layOut, reachable, reversed } from "./layout.js";
+import { COLUMN_GAP, layOut, PART_GAP, reachable, reversed, sheetWidth } from "./layout.js";
 
 /**
  * @import { Links, Part, Position } from "./layout.js"
@@ -78,20 +78,28 @@ export class Graph {
    */
   #reveal(name) {
     const node = this.#nodes.get(name)?.getBoundingClientRect();
-    const { top, bottom } = this.container.getBoundingClientRect();
+    const { top, bottom, left, right } = this.container.getBoundingClientRect();
     if (node && (node.top < top || node.bottom > bottom)) {
       this.container.scrollTop += node.top - (top + bottom) / 2;
+    }
+    if (node && (node.left < left || node.right > right)) {
+      this.container.scrollLeft += (node.left + node.right - left - right) / 2;
     }
   }
 
   /** @param {number} room */
   #draw(room) {
+    const focused = [...this.#nodes].find(([, node]) => node === document.activeElement);
     this.#nodes.clear();
     this.#edges = [];
     this.#hovered = undefined;
     this.#sizes = this.#inputs.size > CROWD ? COMPACT : ROOMY;
     const parts = layOut(this.#inputs, this.#sizes, room);
-    this.container.replaceChildren(...parts.map((part) => this.#part(part)));
+    const sheet = element("div", "sheet", ...parts.map((part) => this.#part(part)));
+    sheet.style.width = `${sheetWidth(parts, room) + 2 * PART_MARGIN}px`;
+    sheet.style.gap = `${PART_GAP}px`;
+    this.container.replaceChildren(sheet);
+    if (focused) this.#nodes.get(focused[0])?.focus({ preventScroll: true });
   }
 
   /** @param {Part} part */

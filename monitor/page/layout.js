@@ -1,7 +1,8 @@
 // Lays a dependency graph out from left to right.
 //
 // Each connected part is laid out alone, in layers by distance from the sources. A crowded layer
-// wraps into several columns: a general layered layout would make one column of 200 nodes.
+// wraps into several columns: a general layered layout would make one column of 200 nodes. Where
+// the room is too narrow for that, the graph grows wider than the room rather than very tall.
 
 import { compareNames } from "./format.js";
 
@@ -13,6 +14,7 @@ import { compareNames } from "./format.js";
  */
 
 export const COLUMN_GAP = 8;
+export const PART_GAP = 22;
 /** A layer of at most this many nodes is never wrapped. */
 const PLAIN_ROWS = 12;
 
@@ -29,7 +31,7 @@ export function reversed(links) {
 /**
  * The nodes in `start`, and all that the links lead to from them.
  * @param {string[]} start
- * @param {...Links} directions
+ * @param {...Pick<Links, "get">} directions
  */
 export function reachable(start, ...directions) {
   const found = new Set(start);
@@ -88,10 +90,12 @@ function place(layers, { width, height, rowGap, layerGap }, room) {
   /** @param {number} rows */
   const widthOf = (rows) => layers.reduce((sum, layer) => sum + advance(layer, rows), -layerGap);
 
-  let rows = Math.min(PLAIN_ROWS, tallest);
-  while (rows < tallest && widthOf(rows) > room) rows++;
-
   const pitch = height + rowGap;
+  // With more rows than this, the most crowded layer would be taller than it is wide.
+  const square = Math.ceil(Math.sqrt((tallest * (width + COLUMN_GAP)) / pitch));
+  let rows = Math.min(PLAIN_ROWS, tallest);
+  while (rows < Math.min(tallest, square) && widthOf(rows) > room) rows++;
+
   const positions = new Map();
   let layerLeft = 0;
   for (const layer of layers) {
@@ -106,6 +110,19 @@ function place(layers, { width, height, rowGap, layerGap }, room) {
     layerLeft = layerRight + layerGap;
   }
   return { positions, width: widthOf(rows), height: rows * pitch - rowGap, wraps: rows < tallest };
+}
+
+/**
+ * The width to set parts side by side in: the room, unless that makes them over twice as tall.
+ * @param {Part[]} parts
+ * @param {number} room
+ */
+export function sheetWidth(parts, room) {
+  const area = parts.reduce(
+    (sum, { width, height }) => sum + (width + PART_GAP) * (height + PART_GAP),
+    0,
+  );
+  return Math.max(room, Math.floor(Math.sqrt(area / 2)));
 }
 
 /**

@@ -1,5 +1,7 @@
 // Gathers what is known of every stream table, and judges its freshness.
 
+import { reachable } from "./layout.js";
+
 /**
  * @import { Sample, Target } from "./api.js"
  * @typedef {(typeof STATES)[number]} State
@@ -31,6 +33,44 @@ function stateOf({ status, errors, staleness, wanted }) {
   if (staleness === undefined) return "unfilled";
   if (wanted === undefined) return staleness > 0 ? "pending" : "fresh";
   return staleness > wanted + GRACE_SECONDS ? "late" : "fresh";
+}
+
+/**
+ * Orders by state, and then by how far staleness exceeds the schedule. No fresh table is worse than
+ * another, which keeps their rows still.
+ * @param {StreamTable} a
+ * @param {StreamTable} b
+ */
+export function worstFirst(a, b) {
+  /** @param {StreamTable} table */
+  const overdue = ({ state, staleness = 0, wanted = 0 }) =>
+    state === "fresh" ? 0 : staleness - wanted;
+  // The tables are not all measured at the same instant, and equals should not swap places.
+  const difference = Math.round(overdue(b) - overdue(a));
+  return STATES.indexOf(a.state) - STATES.indexOf(b.state) || difference;
+}
+
+/**
+ * The stream tables upstream that would keep a late one late even if it had applied all it can.
+ * Those that only pass on the delay of another are left out.
+ * @param {StreamTable} table
+ * @param {Map<string, StreamTable>} tables by name
+ */
+export function holdersOf({ name, state, wanted = 0 }, tables) {
+  if (state !== "late") return [];
+  /** @param {string} reader */
+  const behind = (reader) =>
+    (tables.get(reader)?.sources ?? []).filter(
+      (source) => (tables.get(source)?.staleness ?? 0) > wanted + GRACE_SECONDS,
+    );
+  const upstream = [...reachable(behind(name), { get: behind })];
+  /** @param {StreamTable} other */
+  const isCause = (other) =>
+    other.state === "failing" || other.state === "suspended" || behind(other.name).length === 0;
+  return upstream
+    .flatMap((source) => tables.get(source) ?? [])
+    .filter(isCause)
+    .sort(worstFirst);
 }
 
 /**

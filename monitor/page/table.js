@@ -2,21 +2,22 @@
 
 import { element, find, setChildren, setText } from "./dom.js";
 import { compareNames, count, percent, seconds } from "./format.js";
-import { STATES } from "./model.js";
+import { worstFirst } from "./model.js";
 
 /**
  * @import { Format } from "./format.js"
  * @import { StreamTable } from "./model.js"
+ * @typedef {StreamTable & {cause: string}} Row
  * @typedef {object} Column
  * @property {string} title
  * @property {string} className
- * @property {(table: StreamTable) => string} text
- * @property {(a: StreamTable, b: StreamTable) => number} compare
+ * @property {(table: Row) => string} text
+ * @property {(a: Row, b: Row) => number} compare
  */
 
 /**
  * @param {string} title
- * @param {"name" | "mode" | "schedule"} field
+ * @param {"name" | "cause" | "mode" | "schedule"} field
  * @returns {Column}
  */
 function textColumn(title, field) {
@@ -53,9 +54,10 @@ const COLUMNS = [
     title: "State",
     className: "state",
     text: ({ state }) => state,
-    compare: (a, b) => STATES.indexOf(a.state) - STATES.indexOf(b.state),
+    compare: worstFirst,
   },
   textColumn("Name", "name"),
+  textColumn("Cause", "cause"),
   textColumn("Mode", "mode"),
   {
     ...schedule,
@@ -95,15 +97,15 @@ export class Table {
     find("#tables thead tr").append(...this.#headings);
   }
 
-  /** @param {StreamTable[]} tables */
-  sorted(tables) {
+  /** @param {Row[]} tables */
+  #sorted(tables) {
     return tables.toSorted(
       (a, b) => this.#direction * this.#column.compare(a, b) || compareNames(a.name, b.name),
     );
   }
 
   /**
-   * @param {StreamTable[]} tables
+   * @param {Row[]} tables
    * @param {string | undefined} selected
    */
   update(tables, selected) {
@@ -111,7 +113,7 @@ export class Table {
     this.#headings.forEach((heading, index) => {
       heading.ariaSort = COLUMNS[index] === this.#column ? order : null;
     });
-    const rows = this.sorted(tables).map((table) => {
+    const rows = this.#sorted(tables).map((table) => {
       const row = this.#rows.get(table.name) ?? this.#row(table.name);
       row.dataset.state = table.state;
       row.ariaCurrent = String(table.name === selected);
@@ -120,8 +122,15 @@ export class Table {
       });
       return /** @type {const} */ ([table.name, row]);
     });
+    const body = find("#tables tbody");
+    const focused = [...body.children].indexOf(document.activeElement ?? body);
     this.#rows = new Map(rows);
-    setChildren(find("#tables tbody"), [...this.#rows.values()]);
+    const ordered = [...this.#rows.values()];
+    setChildren(body, ordered);
+    // The focus of a row that is gone passes to the one in its place.
+    if (focused >= 0 && !body.contains(document.activeElement)) {
+      (ordered[focused] ?? ordered.at(-1))?.focus({ preventScroll: true });
+    }
   }
 
   /** @param {string} name */

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! database -> exposition -> store -> promql -> http -> the page
-//!     `------------------- /metrics ------------^
+//!     `-------- /metrics, /api/diagnosis -------^
 //! ```
 
 pub mod database;

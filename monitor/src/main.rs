@@ -7,7 +7,7 @@ use std::sync::{Arc, RwLock};
 use anyhow::{Context, Result};
 use clap::{Arg, ArgMatches, Command, value_parser};
 use pgtrickle_monitor::database::Database;
-use pgtrickle_monitor::http::{self, Backend, Prometheus};
+use pgtrickle_monitor::http::{self, Backend, ErrorText, Prometheus};
 use pgtrickle_monitor::recorder;
 use pgtrickle_monitor::store::Store;
 use tokio::net::TcpListener;
@@ -35,6 +35,17 @@ fn command() -> Command {
                 .value_name("URL")
                 .help("Answer queries from this Prometheus instead of the built-in store"),
         )
+        .arg(
+            Arg::new("error-text")
+                .long("error-text")
+                .value_name("on|off")
+                .value_parser(["on", "off"])
+                .hide_possible_values(true)
+                .help(
+                    "Whether the page shows why a refresh failed, which can quote data \
+             [default: only to this machine, when listening on loopback]",
+                ),
+        )
         .arg(Arg::new("conninfo").value_name("CONNINFO").help(
             "Database name, key=value settings or postgresql:// URL; \
              PGHOST and its kin fill in the rest",
@@ -53,9 +64,14 @@ async fn serve(arguments: &ArgMatches) -> Result<()> {
         }
     };
     let address: &SocketAddr = arguments.get_one("listen").expect("it has a default");
+    let error_text = match arguments.get_one::<String>("error-text").map(String::as_str) {
+        Some("on") => ErrorText::Everyone,
+        Some(_) => ErrorText::Nobody,
+        None => ErrorText::default_for(*address),
+    };
     let listener = TcpListener::bind(address).await.with_context(|| format!("could not listen on {address}"))?;
     println!("http://{}/", listener.local_addr()?);
-    Ok(axum::serve(listener, http::router(database, backend)).await?)
+    Ok(axum::serve(listener, http::router(database, backend, error_text)).await?)
 }
 
 fn run(arguments: &ArgMatches) -> Result<()> {

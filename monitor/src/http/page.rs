@@ -14,6 +14,7 @@ macro_rules! embed {
 }
 
 const FILES: &[(&str, &str)] = embed![
+    "advice.js",
     "api.js",
     "chart.js",
     "custom.js",
@@ -21,13 +22,19 @@ const FILES: &[(&str, &str)] = embed![
     "dom.js",
     "format.js",
     "graph.js",
+    "health.js",
+    "history.js",
     "icon.svg",
     "index.html",
     "layout.js",
+    "link.js",
     "main.js",
     "model.js",
+    "names.js",
+    "operators.js",
     "style.css",
     "table.js",
+    "targets.js",
     "vendor/uPlot.iife.min.js",
     "vendor/uPlot.min.css",
     "vendor/uPlot.LICENSE",

@@ -84,6 +84,10 @@ impl Evaluator<'_> {
             }),
             Vector::Rate(window) => self.increase(window, window.length as f64 / 1000.0),
             Vector::Increase(window) => self.increase(window, 1.0),
+            Vector::OverTime(extreme, window) => drop_names(self.read(&window.selector, |series| {
+                let samples = self.steps.samples(series, window.length);
+                unless_empty(functions::over_time(*extreme, &samples, window.length, &self.steps.0))
+            })?),
             Vector::Aggregate(operation, grouping, input) => {
                 let rows = self.vector(input)?.into_iter();
                 let members = rows.map(|(labels, row)| (grouping.key(labels), row));

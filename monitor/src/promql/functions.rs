@@ -1,6 +1,8 @@
 //! The arithmetic of PromQL's functions, by the rules of Prometheus 3.
 
-use super::plan::Aggregate;
+use std::collections::VecDeque;
+
+use super::plan::{Aggregate, Extreme};
 use crate::store::Millis;
 
 /// A counter's samples, ready to be asked for its increase over any window.
@@ -46,6 +48,27 @@ impl Counter {
         }
         Some(increase * ((sampled + backward + reach(until - last_time)) / sampled))
     }
+}
+
+/// The extreme of the samples in the `length` up to each of the ascending `ends`. It passes over NaN.
+///
+/// A sample is forgotten once a later one is as extreme, so overlapping windows cost nothing more.
+pub fn over_time(extreme: Extreme, samples: &[(Millis, f64)], length: Millis, ends: &[Millis]) -> Vec<Option<f64>> {
+    let outdoes = |later: f64, earlier: f64| match extreme {
+        Extreme::Min => earlier.is_nan() || later <= earlier,
+        Extreme::Max => earlier.is_nan() || later >= earlier,
+    };
+    let mut samples = samples.iter().copied().peekable();
+    let mut candidates = VecDeque::<(Millis, f64)>::new();
+    let extreme_until = |&end: &Millis| {
+        while let Some((time, value)) = samples.next_if(|&(time, _)| time <= end) {
+            while candidates.pop_back_if(|last| outdoes(value, last.1)).is_some() {}
+            candidates.push_back((time, value));
+        }
+        while candidates.pop_front_if(|first| first.0 <= end.saturating_sub(length)).is_some() {}
+        candidates.front().map(|&(_, value)| value)
+    };
+    ends.iter().map(extreme_until).collect()
 }
 
 /// Combines a group's values, if it has any. `min` and `max` pass over NaN.

@@ -7,6 +7,7 @@ mod evaluate;
 mod functions;
 mod plan;
 mod selector;
+mod syntax;
 
 pub use evaluate::{Points, Steps, evaluate};
 pub use plan::Query;
@@ -34,8 +35,5 @@ fn parse(text: &str) -> Result<promql_parser::parser::Expr> {
     if text.len() > MAX_QUERY_BYTES {
         return unsupported(format!("queries longer than {MAX_QUERY_BYTES} bytes"));
     }
-    // The parser panics on some numbers that do not fit a duration.
-    std::panic::catch_unwind(|| promql_parser::parser::parse(text))
-        .unwrap_or_else(|_| Err("invalid query".into()))
-        .map_err(|message| Error::BadData(format!("parse error: {message}")))
+    syntax::parse(text).map_err(|message| Error::BadData(format!("parse error: {message}")))
 }

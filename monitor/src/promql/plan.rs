@@ -26,6 +26,7 @@ pub enum Vector {
     Select(Selector),
     Rate(Window),
     Increase(Window),
+    OverTime(Extreme, Window),
     Aggregate(Aggregate, Grouping, Box<Vector>),
     HistogramQuantile(f64, Box<Vector>),
 }
@@ -34,6 +35,12 @@ pub enum Vector {
 pub enum Aggregate {
     Sum,
     Avg,
+    Min,
+    Max,
+}
+
+#[derive(Clone, Copy)]
+pub enum Extreme {
     Min,
     Max,
 }
@@ -110,7 +117,9 @@ fn call(call: &Call) -> Result<Vector> {
     match (call.func.name, arguments.collect::<Vec<_>>().as_slice()) {
         ("rate", [Expr::MatrixSelector(input)]) => window(input).map(Vector::Rate),
         ("increase", [Expr::MatrixSelector(input)]) => window(input).map(Vector::Increase),
-        ("rate" | "increase", _) => unsupported("subqueries"),
+        ("min_over_time", [Expr::MatrixSelector(input)]) => Ok(Vector::OverTime(Extreme::Min, window(input)?)),
+        ("max_over_time", [Expr::MatrixSelector(input)]) => Ok(Vector::OverTime(Extreme::Max, window(input)?)),
+        ("rate" | "increase" | "min_over_time" | "max_over_time", _) => unsupported("subqueries"),
         ("histogram_quantile", [Expr::NumberLiteral(quantile), input]) => {
             Ok(Vector::HistogramQuantile(quantile.val, vector(input)?.into()))
         }

@@ -21,7 +21,7 @@ fn queries_of_the_page(monitor: &Monitor) -> BTreeSet<String> {
     browser.evaluate("performance.setResourceTimingBufferSize(1e6)");
     browser.wait_for_mention("#detail-name", "<img");
     browser.click("#tables tr[title='public.totals']");
-    browser.wait_for_texts("#detail-name", &["public.totals"]);
+    browser.wait_for_texts("#sources td.name", &["public.orders"]);
     let queries = browser.evaluate(
         "performance.getEntriesByType('resource')
             .flatMap(({name}) => new URL(name).searchParams.getAll('query'))",
@@ -63,7 +63,9 @@ fn both_stores_agree_on_the_queries_of_the_page() {
     let any_window = Regex::new(r"\[\d+s\]").unwrap();
     let mut rates_compared = 0;
     // The raw samples, from which the page learns the scrape interval, differ in their times.
-    for query in queries.iter().filter(|query| !query.ends_with(']')) {
+    // And only one side may have caught a moment of staleness during the burst.
+    let is_comparable = |query: &&String| !query.ends_with(']') && !query.starts_with("max_over_time(");
+    for query in queries.iter().filter(is_comparable) {
         let query = any_window.replace(query, &window);
         let is_rate = query.contains("rate(");
         let tolerance = if is_rate { SAMPLING_ERROR } else { 0.0 };

@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{Cluster, Monitor};
+use crate::support::{Cluster, Monitor, wait_for};
 
 /// Starts a monitor in the cluster's directory, which is also its home.
 fn monitor(cluster: &Cluster, conninfo: &str, variables: &[(&str, &str)]) -> Monitor {
@@ -46,6 +46,14 @@ fn outlasts_a_late_start_a_missing_extension_and_restarts() {
     assert_eq!(monitor.api.query("pgtrickle_scheduler_queue_depth").to_string(), "[]");
     cluster.control("start");
     monitor.api.wait_for_value("pgtrickle_up", "1");
+
+    let started = || {
+        let metrics = monitor.api.get("/metrics").1;
+        metrics.lines().find_map(|line| line.strip_prefix("pgtrickle_server_start_time_seconds ")?.parse::<f64>().ok())
+    };
+    let before = wait_for(started, Option::is_some);
+    cluster.crash();
+    wait_for(started, |after| *after > before);
 }
 
 #[test]
@@ -84,6 +92,7 @@ fn bad_arguments_are_refused_at_once() {
     for (argument, expected) in [
         ("--listen=9188", "invalid socket address"),
         ("--prometheus=localhost:9090", "takes a URL"),
+        ("--error-text=maybe", "possible values: on, off"),
         ("port=x password=hunter2", "`port`"),
         ("service=x", "unknown option `service`"),
         ("sslmode=maybe", "invalid sslmode"),

@@ -4,8 +4,13 @@
 
 mod agreement;
 mod alerts;
+mod causes;
+mod charts;
 mod connection;
+mod crowds;
+mod outages;
 mod page;
+mod panel;
 mod promql;
 mod screenshots;
 mod support;

@@ -43,6 +43,15 @@ fn works_on_prometheus() {
     browser.wait_for_mention("#target", &exporter.api.address);
     browser.click(&format!("#target [value^='{} ']", exporter.api.address));
     browser.wait_for_texts(NAMES, &["public.copied"]);
+    browser.wait_for_texts("#health-summary", &["checked only by this database's own monitor"]);
+
+    // A link leads to its own database, whichever is on show.
+    let link = browser.evaluate("location.href");
+    browser.go(&format!("{}/#database={}&name=public.totals", monitor.api.url(), database.name));
+    browser.wait_for_texts("#sources td.name", &["public.orders"]);
+    browser.wait_for_mention("#health-summary", "checks pass");
+    browser.go(link.as_str().unwrap());
+    browser.wait_for_texts("#sources td.name", &["public.elsewhere"]);
     drop(exporter);
     browser.wait_for_texts("#problem strong", &["No metrics"]);
 }
@@ -64,13 +73,35 @@ fn tour(browser: &Browser, database: &mut Database) {
     browser.wait_for_mention("#query-chart .u-legend", "<img src=x onerror=alert(1)>");
     assert_eq!(browser.evaluate("document.querySelector('main img')"), json!(null));
     assert_eq!(browser.errors(), json!([]));
-    browser.type_over("#query", "sum(\n");
-    browser.wait_for_mention("#query-note.error", "parse error");
+    helps_with_queries(browser);
 
     database.set_open(false);
     browser.wait_for_mention("#problem", "is not currently accepting connections");
     database.set_open(true);
     browser.wait_for_texts("#problem", &[]);
+}
+
+fn helps_with_queries(browser: &Browser) {
+    const BOX: &str = "document.querySelector('#query').value";
+    browser.type_over("#query", "sum by action (pgtrickle_up)\n");
+    browser.wait_for_mention("#query-note.error", "unexpected");
+    browser.wait_for_mention("#query-note.error", "\"action\"");
+    browser.wait_for_mention("#query-note.error", "A query looks like this: sum by");
+    browser.wait_for_mention("#metrics button", "pgtrickle_staleness_seconds");
+
+    browser.type_over("#query", "sum by (stream_table) (pgtrickle_stalenes_second{stream_table!='x'})\n");
+    browser.wait_for_mention("#query-note", "pgtrickle_stalenes_second is not among the monitor's metrics");
+    browser.wait_for_texts("#suggestions button", &["pgtrickle_staleness_seconds"]);
+    browser.click("#suggestions button");
+    browser.wait_for_texts("#query-note", &["2 series"]);
+    assert_eq!(browser.evaluate(BOX), "sum by (stream_table) (pgtrickle_staleness_seconds{stream_table!='x'})");
+
+    browser.type_over("#query", "pgtrickle_up{nothing='like it'}\n");
+    browser.wait_for_mention("#query-note", "Check the labels");
+    browser.type_over("#query", "max(log_by");
+    browser.wait_for_texts("#suggestions button", &["pgtrickle_source_log_bytes"]);
+    browser.click("#suggestions button");
+    assert_eq!(browser.evaluate(BOX), "max(pgtrickle_source_log_bytes");
 }
 
 fn sorts_and_searches(browser: &Browser) {
@@ -126,6 +157,8 @@ fn shows_each_state(browser: &Browser, database: &mut Database) {
     for state in ["failing", "late", "suspended", "unfilled", "fresh"] {
         browser.wait_for_mention(&format!("#graph [data-state={state}]"), state);
     }
+    browser.click("#tables tr[title='public.late']");
+    browser.wait_for_mention("#advice", "No stream table upstream holds it back");
     browser.click("#states [data-state=failing]");
     browser.wait_for_texts(NAMES, &["public.failing"]);
     database.execute("SELECT pgtrickle.drop_stream_table('failing')");

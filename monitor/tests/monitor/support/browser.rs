@@ -62,12 +62,27 @@ impl Browser {
             _driver: driver,
             _scratch: scratch,
         };
-        browser.command("url", json!({"url": monitor.api.url()}));
+        browser.go(&monitor.api.url());
         browser
     }
 
     fn command(&self, path: &str, body: Value) -> Value {
         post(&format!("{}/{path}", self.url), body)
+    }
+
+    /// Changes the address. If only the part after `#` differs, the page is not loaded anew.
+    pub fn go(&self, url: &str) {
+        self.command("url", json!({"url": url}));
+    }
+
+    pub fn back(&self) {
+        self.command("back", json!({}));
+    }
+
+    /// Makes the window as large as a phone's screen.
+    pub fn shrink_to_phone(&self) {
+        let screen = json!({"width": 390, "height": 760, "deviceScaleFactor": 1, "mobile": false});
+        self.command("goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": screen}));
     }
 
     /// The value of a JavaScript expression.
@@ -80,7 +95,8 @@ impl Browser {
     pub fn texts(&self, selector: &str) -> Vec<String> {
         let texts = self.evaluate(&format!(
             "[...document.querySelectorAll({})]
-                .filter(found => found.checkVisibility()).map(found => found.textContent)",
+                .filter(found => found.checkVisibility({{visibilityProperty: true}}))
+                .map(found => found.textContent)",
             json!(selector)
         ));
         serde_json::from_value(texts).unwrap()
@@ -94,6 +110,13 @@ impl Browser {
     #[track_caller]
     pub fn wait_for_mention(&self, selector: &str, part: &str) {
         wait_for(|| self.texts(selector), |texts| texts.concat().contains(part));
+    }
+
+    /// Waits until a JavaScript expression has this value.
+    #[track_caller]
+    pub fn wait_for_value(&self, expression: &str, expected: impl Into<Value>) {
+        let expected = expected.into();
+        wait_for(|| self.evaluate(expression), |value| *value == expected);
     }
 
     fn act(&self, selector: &str, action: &str, body: Value) {
@@ -115,11 +138,15 @@ impl Browser {
         self.act(selector, "click", json!({}));
     }
 
+    /// Gives an element the focus, and types. A newline presses Enter.
+    pub fn press(&self, selector: &str, keys: &str) {
+        self.act(selector, "value", json!({"text": keys}));
+    }
+
     /// Types over what a box holds. A newline presses Enter.
     pub fn type_over(&self, selector: &str, text: &str) {
         const SELECT_ALL_AND_DELETE: &str = "\u{e009}a\u{e000}\u{e003}";
-        let text = format!("{SELECT_ALL_AND_DELETE}{text}");
-        self.act(selector, "value", json!({"text": text}));
+        self.press(selector, &format!("{SELECT_ALL_AND_DELETE}{text}"));
     }
 
     /// Exceptions, failed requests and policy violations since the last call.

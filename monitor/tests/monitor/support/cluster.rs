@@ -66,10 +66,24 @@ impl Cluster {
         self.run(&format!("pg_ctl -D data -l log {action}"));
     }
 
+    /// Connects as the superuser, through the socket.
+    pub fn conninfo(&self) -> String {
+        format!("host={} port={} user=postgres dbname=postgres", self.directory.path().display(), self.port)
+    }
+
+    fn connect(&self) -> postgres::Client {
+        postgres::Client::connect(&self.conninfo(), postgres::NoTls).unwrap()
+    }
+
     pub fn execute(&self, sql: &str) {
-        let mut config = postgres::Config::new();
-        config.host_path(&self.directory).port(self.port).user("postgres");
-        config.connect(postgres::NoTls).unwrap().batch_execute(sql).unwrap();
+        self.connect().batch_execute(sql).unwrap();
+    }
+
+    /// Kills a session of its own, so that the server recovers under the same postmaster.
+    pub fn crash(&self) {
+        let mut client = self.connect();
+        let pid: i32 = client.query_one("SELECT pg_backend_pid()", &[]).unwrap().get(0);
+        run(self.command("sh").args(["-c", &format!("kill -KILL {pid}")]));
     }
 
     fn run(&self, line: &str) {

@@ -8,7 +8,7 @@ use postgres::{Client, Config, NoTls};
 pub const AWKWARD_NAME: &str = "public.\"<img src=x onerror=alert(1)> \"\"a'\\n\n},é$(\"";
 
 pub struct Database {
-    name: String,
+    pub name: String,
     pub client: Client,
 }
 
@@ -75,6 +75,20 @@ impl Database {
         self.execute("INSERT INTO orders (region, amount) VALUES (1, 10)");
         let sql = "SELECT pgtrickle.refresh_stream_table($1)";
         self.client.execute(sql, &[&AWKWARD_NAME]).unwrap();
+    }
+
+    /// Has `pgtrickle.metrics()` return the value of an expression, which may call `real_metrics()`.
+    pub fn replace_metrics(&mut self, expression: &str) {
+        self.execute(&format!(
+            "DO $$ BEGIN
+                 IF to_regproc('public.real_metrics') IS NULL THEN
+                     ALTER EXTENSION pg_trickle DROP FUNCTION pgtrickle.metrics;
+                     ALTER FUNCTION pgtrickle.metrics RENAME TO real_metrics;
+                     ALTER FUNCTION pgtrickle.real_metrics SET SCHEMA public;
+                 END IF;
+             END $$;
+             CREATE OR REPLACE FUNCTION pgtrickle.metrics() RETURNS text RETURN {expression}"
+        ));
     }
 
     /// Keeps everyone out and ends the monitor's session, or lets them in again.

@@ -22,7 +22,12 @@ impl Api {
 
     /// The status and body of the reply to a GET.
     pub fn get(&self, path: &str) -> (u16, String) {
-        let reply = agent().get(self.url() + path).call().unwrap();
+        self.get_with(path, &[])
+    }
+
+    pub fn get_with(&self, path: &str, headers: &[(&str, &str)]) -> (u16, String) {
+        let request = agent().get(self.url() + path);
+        let reply = headers.iter().fold(request, |request, &(name, value)| request.header(name, value)).call().unwrap();
         (reply.status().into(), reply.into_body().read_to_string().unwrap())
     }
 
