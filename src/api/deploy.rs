@@ -56,7 +56,8 @@ pub fn step(call: &Call) -> Output {
     let step = call.integer(7).and_then(|number| STEPS.get(usize::try_from(number).ok()?));
     let step = step.unwrap_or_else(|| Error::new(SqlState::INVALID_PARAMETER, "there is no such step").raise());
     deployer.check_rights();
-    deployer.take(*step).map_or(Output::Null, |next| Output::Word(next as i64))
+    let next = pg::catch(|| deployer.take(*step)).unwrap_or_else(|error| deployer.in_users_terms(error).raise());
+    next.map_or(Output::Null, |next| Output::Word(next as i64))
 }
 
 /// `None` if someone was in the way, after a pause.
@@ -93,6 +94,12 @@ impl Deployer {
         if transaction::has_fixed_snapshot() {
             Error::new(SqlState::WRONG_STATE, "a deployment must run under READ COMMITTED").raise();
         }
+    }
+
+    /// The user knows the successor by the name that it is to have.
+    fn in_users_terms(&self, error: Error) -> Error {
+        let rename = |words: String| words.replace(&self.deployment.successor_name(), &self.request.name());
+        Error { message: rename(error.message), context: error.context.map(rename), ..error }
     }
 
     fn take(&self, step: Step) -> Option<Step> {
@@ -147,7 +154,9 @@ impl Deployer {
     fn prepare(&self) -> Step {
         self.deployment.clear();
         let (Request { schema, table, sql, .. }, wanted) = (&self.request, self.wanted());
-        if self.existing.as_ref().is_some_and(|existing| define::has_query(existing, sql)) {
+        // One that leaves mode FULL has its states yet to be filled.
+        let has_plan = |existing: &Definition| existing.mode != Mode::Full || wanted.mode == Mode::Full;
+        if self.existing.as_ref().is_some_and(|existing| has_plan(existing) && define::has_query(existing, sql)) {
             return Step::Settle;
         }
         let mode = if wanted.mode == Mode::Immediate { Mode::Differential } else { wanted.mode };
@@ -253,7 +262,7 @@ impl Deployer {
                     };
                     redefine::as_its_owner(&protected, || alteration.apply(&protected, false));
                     self.take_definition(&definition);
-                    refresh::take_rows(&Compiled::get(found.id, Lock::RowExclusive), successor.result)
+                    refresh::take_rows(found.id, successor.result)
                 }
             }
         });

@@ -1,7 +1,7 @@
 //! The part of `ALTER EXTENSION pg_trickle UPDATE` that SQL cannot do.
 
 use crate::capture;
-use crate::catalog::Definition;
+use crate::catalog::{Definition, Failures};
 use crate::lifecycle::{protection, redefine, settings};
 use crate::pg::call::{Call, Output};
 use crate::pg::{self, extension, query, relation, session};
@@ -24,6 +24,8 @@ pub fn upgrade(_: &Call) -> Output {
             protection::revoke_all(definition.view);
             extension::tie(definition.view, definition.result);
             capture::triggers::renew(definition.id);
+            // Its refreshes have been failing for want of this update.
+            Failures::clear(definition.id);
             capture::mark(&definition, None);
         }
     });

@@ -144,6 +144,14 @@ impl Failures {
         }
     }
 
+    /// Counts the last failure once more, for a try that is known to end as that did. The caller holds the stream table's lock.
+    pub fn repeat(id: i64) {
+        let failures = Self::of(id);
+        if failures.consecutive > 0 {
+            Self { consecutive: failures.consecutive + 1, total: failures.total + 1, ..failures }.store(id);
+        }
+    }
+
     /// Notes that the last failure will come again until something after this position is logged, or for an hour.
     pub fn note_position(id: i64, position: Position) {
         Self { failed_at: Some(position), held_until: Some(pg::now() + LONGEST_HOLD), ..Self::of(id) }.store(id);

@@ -11,7 +11,7 @@ use crate::dvm::logical::tree::Op;
 use crate::dvm::operators::Target;
 use crate::dvm::physical::Plan;
 use crate::dvm::state::Locator;
-use crate::dvm::types::{ColumnType, Type};
+use crate::dvm::types::Type;
 use crate::error::{Error, OrRaise, SqlState};
 use crate::frontend::frozen::Frozen;
 use crate::frontend::lower;
@@ -392,26 +392,14 @@ fn scans(plan: &Plan) -> (Sources, Scans) {
     (sources, scans)
 }
 
-/// Whether the states of the one would do for the other, once their columns had its types.
-pub fn has_like_states(a: &Compiled, b: &Compiled) -> bool {
-    let shape = |plan: &Plan| {
-        let indexes = plan
-            .layouts()
-            .values()
-            .map(|layout| (layout.locator.clone(), layout.order.as_ref().map(|order| order.has_long_rows)));
-        (layout_of(Some(plan), |ty| (ty.stored_as(), -1, ty.collation)), Vec::from_iter(indexes))
-    };
-    a.plan.as_ref().ok().map(shape) == b.plan.as_ref().ok().map(shape)
-}
-
 fn fingerprint(signature: &[u8], plan: Option<&Plan>) -> i64 {
-    digest(&[signature, &layout_of(plan, Type::column_type)])
+    digest(&[signature, &layout_of(plan)])
 }
 
-fn layout_of(plan: Option<&Plan>, column_type: fn(&Type) -> ColumnType) -> Vec<u8> {
+fn layout_of(plan: Option<&Plan>) -> Vec<u8> {
     let states =
         plan.iter().flat_map(|plan| plan.layouts().values().zip(plan.scans_of_states())).map(|(layout, scans)| {
-            let types: Vec<_> = layout.types().iter().map(|ty| column_type(ty)).collect();
+            let types: Vec<_> = layout.types().iter().map(|ty| ty.column_type()).collect();
             let order = layout
                 .order
                 .iter()

@@ -31,7 +31,11 @@ pub fn before_drop(relations: &[Oid], schemas: &[Oid], cascades: bool) {
             list(schemas)
         )));
     }
-    make_way::resting_on(named.iter().copied()).iter().for_each(|definition| _ = late_binding::catch_up(definition));
+    if !catalog::is_maintaining() {
+        make_way::resting_on(named.iter().copied())
+            .iter()
+            .for_each(|definition| _ = late_binding::catch_up(definition));
+    }
     // What reads a partition through its parent does not go with it.
     let whole = named
         .iter()

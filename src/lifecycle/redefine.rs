@@ -1,7 +1,7 @@
 //! Gives a stream table another query, or the same one bound anew.
 
 use super::columns::{self, Alteration, Columns};
-use super::compile::{self, Compiled};
+use super::compile::Compiled;
 use super::{protection, result_index, settings, state_tables, storage};
 use crate::capture;
 use crate::catalog::{self, Build, Definition, Frontier};
@@ -166,10 +166,16 @@ pub fn rebind(
     definition.store();
     capture::note_catalog_change();
     let after = Compiled::uncached(definition.id);
-    let stands =
-        !is_emptied && before.is_some_and(|before| compile::has_like_states(before, &after) && is_same(before, &after));
+    let plans =
+        before.filter(|before| !is_emptied && is_same(before, &after)).map(|before| (&before.plan, &after.plan));
+    let stands = match plans {
+        Some((Ok(old), Ok(new))) if state_tables::are_alike(old, new) => {
+            (state_tables::convert(definition.id, old, new), true).1
+        }
+        Some((Err(_), Err(_))) => true,
+        _ => false,
+    };
     if stands {
-        after.plan.iter().for_each(state_tables::retype);
         after.build.store(definition.id);
         catalog::set_dependencies(definition.id, &after.objects);
     } else {

@@ -130,16 +130,41 @@ fn probed_index(layout: &Layout, paths: &Paths) -> Option<String> {
     hashed.chain(inverted).chain(by(Access::Clamped, |_| true).map(clamped)).next()
 }
 
-/// Gives the columns the types that the plan has for them. Their values must be stored alike.
-pub fn retype(plan: &Plan) {
-    for layout in plan.layouts().values() {
-        let table = relation::find(INTERNAL, &layout.table).expect("the state exists");
-        let changed = super::columns::of(table).into_iter().zip(layout.types()).filter(|((_, old), new)| old != new);
-        let actions = list(changed.map(|((name, _), new)| format!("ALTER {name} TYPE {}{}", new.sql, new.collate)));
-        if !actions.is_empty() {
-            catalog::maintain(|| spi::execute(&format!("ALTER TABLE {} {actions}", relation::name(table))));
-        }
+/// Whether `convert` can make the states of the one plan those of the other.
+pub fn are_alike(a: &Plan, b: &Plan) -> bool {
+    let shape = |layout: &std::rc::Rc<Layout>| {
+        let types = layout.columns.iter().map(|column| (column.ty.stored_as(), column.ty.collation));
+        let extras = layout.extras.iter().map(|(extra, _)| extra.name()).filter(|name| *name != Extra::Hash.name());
+        let order =
+            layout.order.as_ref().map(|order| (order.keys.clone(), order.has_long_rows, layout.locator.clone()));
+        let key = (layout.locator.positions().to_vec(), matches!(layout.locator, Locator::Image(_)));
+        (Vec::from_iter(types), Vec::from_iter(extras), order, key, layout.result_key.clone())
+    };
+    a.layouts().values().map(shape).eq(b.layouts().values().map(shape)) && a.scans_of_states() == b.scans_of_states()
+}
+
+/// Copies a stream table's states into tables of the new plan's types, if those differ. A key that may now be
+/// too long for a B-tree gets a hash.
+pub fn convert(id: i64, old: &Plan, new: &Plan) {
+    let types = |plan: &Plan| Vec::from_iter(plan.layouts().values().map(|layout| layout.types()));
+    if types(old) == types(new) {
+        return;
     }
+    let aside = catalog::Definition::next_id();
+    hand_over(id, aside);
+    create(new);
+    for ((source, _), (old, new)) in all(aside).zip(old.layouts().values().zip(new.layouts().values())) {
+        let column = |position| format!("v{position}");
+        let extra = |(extra, _): &(Extra, _)| match old.extras.iter().any(|(kept, _)| kept == extra) {
+            true => extra.name().into(),
+            false => format!("{INTERNAL}.key_hash({})", list(new.locator.positions().iter().copied().map(column))),
+        };
+        let values = list((0..new.columns.len()).map(column).chain(new.extras.iter().map(extra)));
+        catalog::maintain(|| {
+            spi::execute(&format!("INSERT INTO {INTERNAL}.{} SELECT {values} FROM {INTERNAL}.{source}", new.table))
+        });
+    }
+    drop_all(aside);
 }
 
 /// Makes the states of one stream table those of another, which has none.

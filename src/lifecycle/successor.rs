@@ -33,6 +33,10 @@ impl Deployment {
         format!("{PREFIX}{:x}", self.0)
     }
 
+    pub fn successor_name(self) -> String {
+        format!("{INTERNAL}.{}", self.table())
+    }
+
     pub fn successor(self) -> Option<Definition> {
         Definition::of_result(relation::find(INTERNAL, &self.table())?)
     }

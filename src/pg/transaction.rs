@@ -15,6 +15,10 @@ pub fn rolled_back<T>(work: impl FnOnce() -> T) -> Result<T> {
 }
 
 fn nested<T>(work: impl FnOnce() -> T, keep: bool) -> Result<T> {
+    // A subtransaction can change the catalogs only once the changes before it have taken effect.
+    if !is_parallel() {
+        next_command();
+    }
     // SAFETY: this is the sequence that PL/pgSQL uses for an exception block.
     unsafe {
         let (memory, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);

@@ -12,7 +12,7 @@ use crate::catalog::{Build, Definition};
 use crate::dvm::state::Counts;
 use crate::host::pending::backlog;
 use crate::lifecycle::compile::Compiled;
-use crate::lifecycle::{late_binding, restore};
+use crate::lifecycle::{late_binding, restore, storage};
 use crate::pg::lock::Lock;
 use crate::pg::{Oid, Relation, Snapshot, transaction};
 use std::time::Duration;
@@ -50,7 +50,9 @@ fn follow_names(ids: &[i64]) -> bool {
 }
 
 /// Gives a stream table the rows of another table, as a recompute would. The caller holds its lock.
-pub fn take_rows(compiled: &Compiled, table: Oid) -> Counts {
+pub fn take_rows(id: i64, table: Oid) -> Counts {
+    let compiled = &*Compiled::get(id, Lock::RowExclusive);
+    storage::prepare(compiled);
     let snapshot = Snapshot::latest();
     let rows = |visit: &mut dyn FnMut(&[Value])| {
         Relation::open(table, Lock::AccessShare).scan(&snapshot, |tuple| visit(&tuple.values().collect::<Values>()))

@@ -7,6 +7,7 @@ use std::io::{Read, Write};
 use std::sync::mpsc::{Receiver, channel};
 
 use postgres::error::{DbError, ErrorPosition};
+use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::Type;
 use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 
@@ -205,6 +206,13 @@ impl Session {
     /// The notices and warnings received since the last call.
     pub fn notices(&self) -> Vec<String> {
         self.notices.try_iter().collect()
+    }
+
+    /// The payloads that have come by NOTIFY since the last call.
+    pub fn notifications(&self) -> Vec<String> {
+        let mut client = self.client.borrow_mut();
+        let payloads: Result<_, _> = client.notifications().iter().map(|note| Ok(note.payload().to_owned())).collect();
+        payloads.expect("the connection is open")
     }
 
     /// Runs `COPY ... FROM STDIN`, with a line for each of `rows`.

@@ -53,7 +53,7 @@ fn breaking_changes_are_refused_with_the_stream_table_named() {
     let db = database_with(&[JOINED]);
     for ddl in [
         "ALTER TABLE src DROP v",
-        "ALTER TABLE src ALTER v TYPE numeric",
+        "ALTER TABLE src ALTER grp TYPE text",
         "DROP TABLE dim",
         "ALTER TABLE st_joined DROP label",
         "ALTER TABLE st_joined ALTER v TYPE text",

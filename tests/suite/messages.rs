@@ -8,7 +8,7 @@ use crate::support::*;
 fn what_stands_in_the_way_of_ddl_is_the_stream_table() {
     let db = database_with(&[TOTALS, GRAND]);
     db.run("ALTER TABLE st_totals RENAME TO renamed");
-    for ddl in ["DROP TABLE src", "ALTER TABLE src DROP v", "ALTER TABLE src ALTER v TYPE int8"] {
+    for ddl in ["DROP TABLE src", "ALTER TABLE src DROP v", "ALTER TABLE src ALTER v TYPE text"] {
         let error = db.refused(ddl);
         assert!(!error.assert_mentions("renamed").text.contains("pgtrickle_internal"), "{error}");
     }

@@ -117,8 +117,11 @@ fn refresh(ids: &[i64], queue_wait: Duration) -> Outcome {
             let is_sure =
                 error.is_of_data() && error.context.as_ref().is_none_or(|context| context.lines().count() == 1);
             let is_watched = |id: &i64| Build::find(*id).is_some_and(|build| !build.is_always_due);
-            if let Some(position) = position.filter(|_| is_sure && catalog::exists() && ids.iter().all(is_watched)) {
-                ids.iter().for_each(|id| Failures::note_position(*id, position.clone()));
+            let culprit = error.particulars.blame.as_ref().map(|blame| blame.id).filter(|id| ids.contains(id));
+            if let Some((id, position)) =
+                culprit.zip(position).filter(|_| is_sure && catalog::exists() && ids.iter().all(is_watched))
+            {
+                Failures::note_position(id, position);
             }
         };
         background::transaction(record).err().into_iter().for_each(pg::warning);
@@ -134,11 +137,13 @@ fn held_back(definitions: &[Definition]) -> Option<Outcome> {
     if holds.iter().any(|failures| is_held(failures) && failures.failed_at.is_none()) {
         return Some(Outcome::Blocked);
     }
-    let is_unchanged = |(definition, failures): (&Definition, &Failures)| {
-        let has_news = |position| Pending::new(definition, position, &Snapshot::latest()).oldest.is_some();
-        is_held(failures) && failures.failed_at.as_ref().is_some_and(|position| !has_news(position))
-    };
-    definitions.iter().zip(&holds).all(is_unchanged).then_some(Outcome::Failed)
+    let position =
+        holds.iter().filter(|failures| is_held(failures)).find_map(|failures| failures.failed_at.as_ref())?;
+    let has_news = |definition| Pending::new(definition, position, &Snapshot::latest()).oldest.is_some();
+    (!definitions.iter().any(has_news)).then(|| {
+        definitions.iter().for_each(|definition| Failures::repeat(definition.id));
+        Outcome::Failed
+    })
 }
 
 /// Takes the locks that are commonly held by others, without waiting, so that any number of locked

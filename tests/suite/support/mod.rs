@@ -3,10 +3,12 @@
 pub mod backup;
 pub mod bank;
 mod overlap;
+mod pgbench;
 mod reports;
 
 use harness::{Database, Mode, Row, Session, SqlError, Stream};
 pub use overlap::{GATED, Gate, Running};
+pub use pgbench::Pgbench;
 pub use reports::{Metrics, health};
 
 pub const ROWS: Stream = Stream::new("st_rows", "SELECT id, grp, v FROM public.src");
