@@ -1,7 +1,7 @@
 # Each target installs what it is missing. PG_MAJOR=15..18 or PG_CONFIG=/path/to/pg_config picks
 # the PostgreSQL; docs/install.md has the details.
 
-.PHONY: help demo monitor flights test test-all test-random test-package soak fuzz bench lint \
+.PHONY: help demo monitor flights dbt test test-all test-random test-package soak fuzz bench lint \
 	install package
 
 help: ## List the targets
@@ -16,18 +16,21 @@ monitor: ## Serve the monitor page over a live load
 flights: ## Feed a year of real flights to a stream table, month by month
 	examples/flights/run
 
-test: ## Run the unit tests, then the extension's and the monitor's against a real server
-	scripts/test unit extension monitor
+dbt: ## Build the example dbt project, whose models are stream tables
+	examples/dbt/run
+
+test: ## Run the unit tests, then the extension's, the monitor's and dbt's against a real server
+	scripts/test unit extension monitor dbt
 
 test-all: ## The same, with the extension's tests on PostgreSQL 15 to 18, and pg_upgrade
-	scripts/test unit monitor
+	scripts/test unit monitor dbt
 	for major in 15 16 17 18; do PG_CONFIG= PG_MAJOR=$$major scripts/test extension || exit; done
 	scripts/test pg-upgrade
 
 test-random: ## Check random queries under random changes, at length
 	scripts/test random
 
-test-package: package ## Run the README's example from the .deb, the tarball and a fresh clone
+test-package: package ## Run the examples and an upgrade from the .deb, the tarball and a fresh clone
 	scripts/test-package
 
 soak: ## Run writers, cancels and crashes for 15 minutes
@@ -39,7 +42,7 @@ fuzz: ## Fuzz each target for FUZZ_SECONDS (60)
 bench: ## Run the kernel and end-to-end benchmarks; ARGS goes to the latter
 	scripts/bench $(ARGS)
 
-lint: ## Run rustfmt, clippy, shellcheck and the page's checks
+lint: ## Run rustfmt, clippy, shellcheck, ruff and the page's checks
 	scripts/lint
 
 install: ## Install the extension into your own server
