@@ -13,6 +13,7 @@ deb=$root/dist/${deb_name}_${version}_$architecture.deb
 deb_libraries=/usr/lib/postgresql/$major/lib
 deb_extensions=/usr/share/postgresql/$major/extension
 deb_monitor=/usr/lib/postgresql/$major/bin/pgtrickle-monitor
+deb_dbt=/usr/share/$deb_name/dbt
 
 tarball_name=pg_trickle-$version-pg$major-linux-$architecture
 tarball=$root/dist/$tarball_name.tar.gz
