@@ -45,5 +45,11 @@ export const percent = (value) =>
 /** @param {number} time in seconds since the epoch */
 export const clock = (time) => new Date(time * 1000).toLocaleTimeString("en-GB");
 
+/**
+ * A table's name where room is short.
+ * @param {string} name
+ */
+export const shortName = (name) => name.replace(/^public\./, "");
+
 /** Orders names as people do: t2 before t10. */
 export const compareNames = new Intl.Collator("en", { numeric: true }).compare;

@@ -1,6 +1,7 @@
 // Draws sources and stream tables, coloured by freshness, and traces one node's lineage.
 
 import { element } from "./dom.js";
+import { shortName } from "./format.js";
 import { COLUMN_GAP, layOut, PART_GAP, reachable, reversed, sheetWidth } from "./layout.js";
 
 /**
@@ -10,11 +11,11 @@ import { COLUMN_GAP, layOut, PART_GAP, reachable, reversed, sheetWidth } from ".
 
 const SVG = "http://www.w3.org/2000/svg";
 const ROOMY = { width: 190, height: 30, rowGap: 14, layerGap: 64 };
-const COMPACT = { width: 124, height: 22, rowGap: 4, layerGap: 40 };
+const COMPACT = { width: 124, height: 22, rowGap: 4, layerGap: 28 };
 /** A graph of more nodes than this is compact. */
 const CROWD = 24;
 /** Leaves room for the outline of the selected node. */
-const PART_MARGIN = 2;
+const MARGIN = 2;
 
 export class Graph {
   /** @type {Links} */
@@ -55,7 +56,7 @@ export class Graph {
       ),
     ].sort();
     this.#inputs = new Map(names.map((name) => [name, sources.get(name) ?? []]));
-    const room = this.container.clientWidth - 2 * PART_MARGIN;
+    const room = this.container.clientWidth - 2 * MARGIN;
     const shape = JSON.stringify([room, ...this.#inputs]);
     if (shape !== this.#shape) {
       this.#shape = shape;
@@ -96,7 +97,8 @@ export class Graph {
     this.#sizes = this.#inputs.size > CROWD ? COMPACT : ROOMY;
     const parts = layOut(this.#inputs, this.#sizes, room);
     const sheet = element("div", "sheet", ...parts.map((part) => this.#part(part)));
-    sheet.style.width = `${sheetWidth(parts, room) + 2 * PART_MARGIN}px`;
+    sheet.style.width = `${sheetWidth(parts, room)}px`;
+    sheet.style.margin = `${MARGIN}px`;
     sheet.style.gap = `${PART_GAP}px`;
     this.container.replaceChildren(sheet);
     if (focused) this.#nodes.get(focused[0])?.focus({ preventScroll: true });
@@ -106,11 +108,7 @@ export class Graph {
   #part({ positions, width, height, wraps }) {
     const svg = document.createElementNS(SVG, "svg");
     const box = element("div", wraps ? "part crowded" : "part", svg);
-    Object.assign(box.style, {
-      width: `${width}px`,
-      height: `${height}px`,
-      margin: `${PART_MARGIN}px`,
-    });
+    Object.assign(box.style, { width: `${width}px`, height: `${height}px` });
     for (const [to, end] of positions) {
       box.append(this.#node(to, end));
       for (const from of this.#inputs.get(to) ?? []) {
@@ -127,7 +125,7 @@ export class Graph {
    * @param {Position} position
    */
   #node(name, { x, y }) {
-    const node = element("button", "node", name.replace(/^public\./, ""));
+    const node = element("button", "node", shortName(name));
     Object.assign(node.style, {
       left: `${x}px`,
       top: `${y}px`,

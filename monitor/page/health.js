@@ -43,7 +43,7 @@ export async function loadServer(target, span) {
  * @param {string} text
  */
 function item(severity, title, text) {
-  const made = element("li", "", element("strong", "", title), ` ${text}`);
+  const made = element("li", "", element("strong", "", `${title}:`), ` ${text}`);
   made.dataset.state = { ERROR: "failing", WARN: "late" }[severity] ?? "pending";
   return made;
 }

@@ -17,6 +17,10 @@ export const COLUMN_GAP = 8;
 export const PART_GAP = 22;
 /** A layer of at most this many nodes is never wrapped. */
 const PLAIN_ROWS = 12;
+/** Up to this many rows are worth it to fit the room. */
+const SCREEN_ROWS = 24;
+/** How many times as tall as it is wide the whole graph may be. */
+const TALLEST_SHAPE = 2.5;
 
 /** @param {Links} links */
 export function reversed(links) {
@@ -93,8 +97,9 @@ function place(layers, { width, height, rowGap, layerGap }, room) {
   const pitch = height + rowGap;
   // With more rows than this, the most crowded layer would be taller than it is wide.
   const square = Math.ceil(Math.sqrt((tallest * (width + COLUMN_GAP)) / pitch));
+  const most = widthOf(SCREEN_ROWS) <= room ? SCREEN_ROWS : square;
   let rows = Math.min(PLAIN_ROWS, tallest);
-  while (rows < Math.min(tallest, square) && widthOf(rows) > room) rows++;
+  while (rows < Math.min(tallest, most) && widthOf(rows) > room) rows++;
 
   const positions = new Map();
   let layerLeft = 0;
@@ -113,16 +118,30 @@ function place(layers, { width, height, rowGap, layerGap }, room) {
 }
 
 /**
- * The width to set parts side by side in: the room, unless that makes them over twice as tall.
+ * The size of the parts when they are set side by side, in lines of this width.
+ * @param {Part[]} parts
+ * @param {number} lineWidth
+ */
+function sheetSize(parts, lineWidth) {
+  let [left, top, right, bottom] = [0, 0, 0, 0];
+  for (const { width, height } of parts) {
+    if (left > 0 && left + width > lineWidth) [left, top] = [0, bottom + PART_GAP];
+    right = Math.max(right, left + width);
+    left += width + PART_GAP;
+    bottom = Math.max(bottom, top + height);
+  }
+  return { width: right, height: bottom };
+}
+
+/**
+ * The width to set parts side by side in: the room, unless that makes a tall column of them.
  * @param {Part[]} parts
  * @param {number} room
  */
 export function sheetWidth(parts, room) {
-  const area = parts.reduce(
-    (sum, { width, height }) => sum + (width + PART_GAP) * (height + PART_GAP),
-    0,
-  );
-  return Math.max(room, Math.floor(Math.sqrt(area / 2)));
+  let width = room;
+  while (sheetSize(parts, width).height > TALLEST_SHAPE * width) width += PART_GAP;
+  return Math.max(room, sheetSize(parts, width).width);
 }
 
 /**

@@ -1,7 +1,7 @@
 // A stream table's operator tree, with what each operator did in the last refresh.
 
 import { element } from "./dom.js";
-import { bytes, count, seconds } from "./format.js";
+import { bytes, count, seconds, shortName } from "./format.js";
 import { valuesBy } from "./model.js";
 
 /**
@@ -35,7 +35,7 @@ function operatorRows(operators, measures, parent, indent = "") {
     .sort((a, b) => Number(a.operator) - Number(b.operator));
   return children.flatMap(({ operator, operator_type, strategy = "", source }, index) => {
     const [branch, trunk] = index === children.length - 1 ? ["└ ", "  "] : ["├ ", "│ "];
-    const title = source ? `${operator_type} ${source}` : operator_type;
+    const title = source ? `${operator_type} ${shortName(source)}` : operator_type;
     const isRoot = parent === undefined;
     const name = element(
       "td",

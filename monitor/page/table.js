@@ -119,6 +119,7 @@ export class Table {
       row.ariaCurrent = String(table.name === selected);
       COLUMNS.forEach((column, index) => {
         setText(row.cells[index], column.text(table));
+        if (column.className === "cause") row.cells[index].title = table.cause;
       });
       return /** @type {const} */ ([table.name, row]);
     });

@@ -34,7 +34,7 @@ fn trouble_is_explained() {
     let monitor = Monitor::start(&[&database.conninfo()]);
     let browser = Browser::open(&monitor);
     browser.wait_for_texts("#states button", &["2 failing", "3 late", "1 pending"]);
-    browser.wait_for_mention("#findings [data-state=failing]", "2 failing: ");
+    browser.wait_for_mention("#findings [data-state=failing]", "public.shares");
 
     browser.click("#tables tr[title='public.waiting']");
     browser.wait_for_mention("#advice", "Held back by public.by_hand");

@@ -25,9 +25,9 @@ fn publish(database: &mut Database, tables: usize, staleness: &[u32]) {
 }
 
 #[track_caller]
-fn assert_graph_is_low(browser: &Browser) {
+fn assert_graph_is_lower_than(browser: &Browser, pixels: u64) {
     let height = browser.evaluate("document.querySelector('#graph').scrollHeight");
-    assert!(height.as_u64().unwrap() < 900, "{height}");
+    assert!(height.as_u64().unwrap() < pixels, "{height}");
 }
 
 #[track_caller]
@@ -44,7 +44,7 @@ fn a_crowd_stays_usable() {
     browser.wait_for_texts(FIRST_NAMES, &["public.t1", "public.t2", "public.t0"]);
     browser.wait_for_texts("#detail-name", &["public.t1"]);
     assert_eq!(browser.texts("#graph .node").len(), TABLES + 1);
-    assert_graph_is_low(&browser);
+    assert_graph_is_lower_than(&browser, 900);
 
     keeps_the_focus(&browser, &mut database);
 
@@ -75,8 +75,15 @@ fn works_on_a_phone(browser: &Browser, database: &mut Database) {
     browser.click("#tables tr[title='public.t3'] td.state");
     browser.wait_for_texts("#detail-name", &["public.t3"]);
     browser.wait_for_value(IS_IN_VIEW, true);
-    assert_graph_is_low(browser);
+    assert_graph_is_lower_than(browser, 900);
     assert_page_fits(browser);
+
+    // Nor do tables that share no source make one column, which would be 7,900 pixels tall.
+    let apart = "SELECT string_agg(format('pgtrickle_stream_table_info{stream_table=\"t%s\"} 1
+                 pgtrickle_dependency_info{stream_table=\"t%1$s\",source=\"s%1$s\"} 1', n), E'\\n')";
+    database.replace_metrics(&format!("({apart} FROM generate_series(1, {TABLES}) n)"));
+    browser.wait_for_texts("#states button", &["180 unfilled"]);
+    assert_graph_is_lower_than(browser, 3000);
 
     let word = "x".repeat(200);
     browser.type_over("#query", &format!("g {word}\n"));

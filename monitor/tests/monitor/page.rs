@@ -159,6 +159,8 @@ fn shows_each_state(browser: &Browser, database: &mut Database) {
     }
     browser.click("#tables tr[title='public.late']");
     browser.wait_for_mention("#advice", "No stream table upstream holds it back");
+    browser.click("#tables tr[title='public.suspended']");
+    browser.wait_for_mention("#advice pre", "alter_stream_table('public.suspended', status => 'ACTIVE')");
     browser.click("#states [data-state=failing]");
     browser.wait_for_texts(NAMES, &["public.failing"]);
     database.execute("SELECT pgtrickle.drop_stream_table('failing')");

@@ -23,8 +23,8 @@ fn the_panel_follows_links_among_sources_and_readers() {
     browser.go(&link("name=public.joined"));
     browser.wait_for_texts("#sources td.name", &["public.orders", "public.regions"]);
     assert_eq!(browser.evaluate("location.href"), full_link("public.joined"));
-    browser.wait_for_mention("#operators", "Scan public.orders");
-    browser.wait_for_mention("#operators", "Scan public.regions");
+    browser.wait_for_mention("#operators", "Scan orders");
+    browser.wait_for_mention("#operators", "Scan regions");
     browser.wait_for_texts("#sources td:nth-child(2)", &["1", "0"]);
     browser.wait_for_texts("#readers-note", &["no stream table"]);
 

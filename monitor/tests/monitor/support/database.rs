@@ -24,9 +24,12 @@ fn connect(database: &str) -> Client {
 }
 
 impl Database {
-    /// Also creates a role of the same name, which has `pg_monitor` and nothing more.
     pub fn create(purpose: &str) -> Self {
-        let name = format!("monitor_{purpose}_{}", std::process::id());
+        Self::named(format!("monitor_{purpose}_{}", std::process::id()))
+    }
+
+    /// Also creates a role of the same name, which has `pg_monitor` and nothing more.
+    pub fn named(name: String) -> Self {
         let mut admin = connect("postgres");
         for statement in [
             format!("CREATE DATABASE {name} TEMPLATE template0"),
