@@ -1,7 +1,7 @@
 name: pg_trickle
 version: 0.2.0
 config-version: 2
-require-dbt-version: [">=1.10.0", "<2.0.0"]
+require-dbt-version: [">=1.11.0", "<2.0.0"]
 
 macro-paths: [macros]
 

@@ -59,6 +59,21 @@ class Changes(ProjectTest):
         self.assert_maintained("third", "select id, v / 4.0 from src")
         self.assertEqual(self.identities()["third"], last)
 
+    def test_full_refresh_passes_a_type_that_a_reader_refuses(self):
+        self.model("first", f"select id, v from {SRC}")
+        self.model("second", f"select sum(v) as total from {ref('first')}")
+        self.model("later", TOTALS.format(SRC))
+        self.dbt("run")
+
+        self.model("first", f"select id, v::text from {SRC}")
+        self.model("second", f"select sum(v::int) as total from {ref('first')}")
+        self.assertIn("marts.second", self.errors("run", "--select", "first")["first"])
+        self.model("later", TOTALS.format(SRC), "incremental")
+        self.dbt("run", "--full-refresh")
+        self.assert_rows("later", TOTALS.format("src"))
+        self.assert_maintained("second", "select sum(v) from src")
+        self.assertCountEqual(self.identities(), ["first", "second"])
+
     def test_materializations_change_in_every_direction(self):
         kinds = {"stream_table": ("r", True), "table": ("r", False), "view": ("v", False)}
         changes = {f"{old}_to_{new}": (old, new) for old, new in permutations(kinds, 2) if "stream_table" in (old, new)}
