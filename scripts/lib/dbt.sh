@@ -10,6 +10,8 @@ need_dbt() {
     bin=$(python_tool dbt)
     # A variable such as DBT_PROFILES_DIR could lead it to another server.
     unset "${!DBT_@}"
+    # The virtualenv compiles each module when it is first used, and should do so only once.
+    unset PYTHONDONTWRITEBYTECODE
     export PATH=$bin:$PATH DBT_SEND_ANONYMOUS_USAGE_STATS=false
 }
 
