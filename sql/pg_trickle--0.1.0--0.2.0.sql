@@ -89,12 +89,16 @@ END $$;
 GRANT EXECUTE ON ROUTINE pgtrickle.pause_stream_table, pgtrickle.resume_stream_table, pgtrickle.repair_stream_table,
     pgtrickle_internal.deploy, pgtrickle.create_or_replace_stream_table_concurrently TO PUBLIC;
 
+CREATE FUNCTION pgtrickle_internal.current_query(id bigint) RETURNS text
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pgt_current_query';
+GRANT EXECUTE ON FUNCTION pgtrickle_internal.current_query TO PUBLIC;
+
 -- A stream table in our own schema is the next generation of one that is being deployed.
 CREATE OR REPLACE VIEW pgtrickle.pgt_stream_tables AS
 SELECT d.id AS pgt_id, c.oid AS pgt_relid, n.nspname::text AS pgt_schema, c.relname::text AS pgt_name,
        d.query AS defining_query, d.schedule, d.refresh_mode, d.status, d.diamond_consistency,
        b.window_strategy::jsonb AS window_strategy, d.frozen_where, d.late_binding,
-       pg_get_viewdef(d.view) AS current_query
+       pgtrickle_internal.current_query(d.id) AS current_query
 FROM pgtrickle_internal.definitions d
 JOIN pg_class c ON c.oid = d.result
 JOIN pg_namespace n ON n.oid = c.relnamespace

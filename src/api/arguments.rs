@@ -8,7 +8,7 @@ use crate::schedule::{self, Schedule};
 use std::time::Duration;
 
 /// `None` leaves a value as it is.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Arguments {
     pub schedule: Option<String>,
     pub mode: Option<String>,

@@ -8,7 +8,7 @@ use crate::dvm::state::Churn;
 use crate::error::{Error, OrRaise, SqlState};
 use crate::frontend::survey::Obstacle;
 use crate::lifecycle::compile::Compiled;
-use crate::lifecycle::{columns, make_way, redefine, settings, storage};
+use crate::lifecycle::{columns, late_binding, make_way, redefine, settings, storage};
 use crate::names::{identifier, list};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::{self, Lock};
@@ -236,12 +236,18 @@ pub fn set_status(call: &Call, status: &str) -> Output {
 /// Takes no lock if nothing changes, as in most runs of a deployment.
 pub fn change(found: Definition, sql: Option<String>, options: &Arguments, fill: bool) {
     catalog::check_version().or_raise();
+    let found = if sql.is_some() { late_binding::bound_now(found) } else { found };
     let new_query = sql.as_ref().filter(|sql| !has_query(&found, sql));
     let (mut definition, was_immediate) = (found.clone(), found.is_immediate());
     options.apply(&mut definition);
     definition.query = sql.clone().unwrap_or(definition.query);
     if new_query.is_none() && definition == found {
         return;
+    }
+    // No row is frozen yet, and it is the new query's that are to be.
+    if new_query.is_some() && found.frozen_where.is_none() && definition.frozen_where.is_some() {
+        change(found.clone(), sql, &Arguments { frozen_where: None, ..options.clone() }, true);
+        return change(Definition::get(found.id), None, options, fill);
     }
     // The text has just been found to mean its query in this session.
     if definition.query != found.query || sql.is_some() && definition.is_late_binding {
@@ -299,6 +305,11 @@ pub fn repair(call: &Call) -> Output {
     transaction::require_writable("repair_stream_table()");
     let definition = owned(call);
     make_way::stop_refreshes(&[definition.id].into());
+    // Its index is built again. A writer that is waiting for its turn holds the table, and a source.
+    let readers =
+        catalog::Reader::of(definition.id, &Snapshot::latest()).into_iter().filter(|_| definition.is_immediate());
+    let tables = readers.map(|reader| reader.relation).chain([definition.result]);
+    lock::relations(&Vec::from_iter(tables.map(|table| (table, Lock::ShareRowExclusive))));
     // No plan that a backend has kept is to be trusted.
     relation::invalidate(definition.result);
     transaction::next_command();

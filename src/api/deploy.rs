@@ -15,7 +15,7 @@ use crate::error::{Error, SqlState};
 use crate::lifecycle::columns::{self, Alteration};
 use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::successor::{self, Deployment};
-use crate::lifecycle::{file_swap, make_way, redefine, result_index, settings, storage};
+use crate::lifecycle::{file_swap, late_binding, make_way, redefine, result_index, settings, storage};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::{self, Lock};
 use crate::pg::{self, Snapshot, query, relation, session, spi, transaction};
@@ -145,9 +145,7 @@ impl Deployer {
     /// difference, which holds up no one unless its columns change or it is IMMEDIATE.
     fn swaps_files(&self, alteration: &Alteration) -> bool {
         let Some(existing) = &self.existing else { return true };
-        let is_watched = existing.frozen_where.is_some()
-            || self.wanted().frozen_where.is_some()
-            || !capture::immediate_readers(existing.result).is_empty();
+        let is_watched = existing.frozen_where.is_some() || !capture::immediate_readers(existing.result).is_empty();
         (!alteration.is_empty() || existing.is_immediate()) && !is_watched && file_swap::is_possible(existing.result)
     }
 
@@ -156,7 +154,8 @@ impl Deployer {
         let (Request { schema, table, sql, .. }, wanted) = (&self.request, self.wanted());
         // One that leaves mode FULL has its states yet to be filled.
         let has_plan = |existing: &Definition| existing.mode != Mode::Full || wanted.mode == Mode::Full;
-        if self.existing.as_ref().is_some_and(|existing| has_plan(existing) && define::has_query(existing, sql)) {
+        let bound = self.existing.clone().map(late_binding::bound_now);
+        if bound.is_some_and(|existing| has_plan(&existing) && define::has_query(&existing, sql)) {
             return Step::Settle;
         }
         let mode = if wanted.mode == Mode::Immediate { Mode::Differential } else { wanted.mode };
@@ -262,7 +261,7 @@ impl Deployer {
                     };
                     redefine::as_its_owner(&protected, || alteration.apply(&protected, false));
                     self.take_definition(&definition);
-                    refresh::take_rows(found.id, successor.result)
+                    refresh::take_rows(&found, successor.result)
                 }
             }
         });

@@ -3,12 +3,13 @@
 use super::observed::{Observed, StreamTable};
 use crate::batch::Value;
 use crate::catalog::Build;
-use crate::lifecycle::late_binding;
+use crate::lifecycle::{late_binding, make_way};
 use crate::names::list;
 use crate::pg::call::{Call, Output};
 use crate::pg::{text, transaction};
 use crate::scheduler::{self, Status};
 use crate::settings;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// For how long a shortage of slots is reported.
@@ -66,15 +67,7 @@ pub fn health_check(_: &Call) -> Output {
                 "Give the query again to read the new one, with late_binding to keep doing so.",
             ),
         ),
-        (
-            "staleness",
-            naming(
-                those(is_late),
-                WARN,
-                "behind schedule",
-                "They are slow, locked, short of workers or just restored.",
-            ),
-        ),
+        ("staleness", staleness(&tables)),
         (
             "suspended",
             naming(
@@ -108,6 +101,24 @@ fn is_late(table: &StreamTable) -> bool {
     let definition = &table.definition;
     let is_expected = (is_scheduled(table) || definition.is_immediate()) && table.failures.consecutive == 0;
     is_expected && (table.is_behind() || Build::find(definition.id).is_none())
+}
+
+/// Those that only wait for a table that is not being refreshed are not called slow.
+fn staleness(tables: &[StreamTable]) -> Verdict {
+    let is_stuck = |table: &&StreamTable| table.failures.consecutive > 0 || table.definition.is_suspended;
+    let stuck = tables.iter().filter(is_stuck).map(|table| table.definition.result);
+    let waiting = BTreeSet::from_iter(make_way::resting_on(stuck).iter().map(|definition| definition.id));
+    let late = |waits: bool| {
+        let those = tables.iter().filter(|table| is_late(table) && waiting.contains(&table.definition.id) == waits);
+        those.map(|table| &*table.name).collect()
+    };
+    let slow =
+        naming(late(false), WARN, "behind schedule", "They are slow, locked, short of workers or just restored.");
+    match naming(late(true), WARN, "held back", "They read a stream table that is failing or suspended.") {
+        (OK, _) => slow,
+        held if slow.0 == OK => held,
+        (_, held) => (WARN, format!("{} {held}", slow.1)),
+    }
 }
 
 fn scheduler(status: Option<&Status>, is_needed: bool) -> Verdict {

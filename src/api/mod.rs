@@ -41,6 +41,7 @@ sql_functions! {
     pgt_verify => |call| Output::Word(refresh::inspect::verify(owned(call).id)),
     pgt_status => status::status,
     pgt_history => status::history,
+    pgt_current_query => status::current_query,
     pgt_timeline => status::timeline,
     pgt_statistics => status::statistics,
     pgt_list_sources => sources::list,

@@ -8,8 +8,8 @@ use crate::catalog::history::HISTORY;
 use crate::catalog::{Definition, Failures, oid_value};
 use crate::lifecycle::state_tables;
 use crate::pg::call::{Call, Output};
-use crate::pg::lock::Lock;
-use crate::pg::{self, Direction, IndexScan, Snapshot, Test, Timestamp, relation};
+use crate::pg::lock::{self, Lock};
+use crate::pg::{self, Direction, IndexScan, Snapshot, Test, Timestamp, relation, session, spi, text, transaction};
 
 pub fn status(_: &Call) -> Output {
     let mut backlogs = Backlogs::default();
@@ -57,6 +57,21 @@ pub fn statistics(_: &Call) -> Output {
         ])
     };
     Output::Rows(Observed::now().tables.iter().filter_map(row).collect())
+}
+
+/// For `pgt_stream_tables`. Printing a query locks its tables, so it is NULL while DDL holds one.
+pub fn current_query(call: &Call) -> Output {
+    let print = || {
+        let view = Definition::find(call.bigint(0)?)?.view;
+        lock::try_relation(view, Lock::AccessShare).then_some(())?;
+        let sql = format!("SELECT pg_get_viewdef({view}::oid)");
+        text::of(&session::with_settings([("lock_timeout", "1ms")], || spi::select(&sql))[0][0])
+    };
+    match transaction::rolled_back(print) {
+        Ok(query) => query.map_or(Output::Null, Output::Text),
+        Err(error) if error.state.is_contention() => Output::Null,
+        Err(error) => error.raise(),
+    }
 }
 
 /// An entry of a stream table's history.

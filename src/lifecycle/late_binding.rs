@@ -68,6 +68,11 @@ pub fn catch_up(definition: &Definition) -> bool {
     is_due
 }
 
+/// The definition, once it has caught up.
+pub fn bound_now(definition: Definition) -> Definition {
+    if catch_up(&definition) { Definition::get(definition.id) } else { definition }
+}
+
 /// An error has left all as it was.
 fn follow(found: &Definition) -> Result<()> {
     let reads_another = |definition: &Definition| {

@@ -108,8 +108,9 @@ fn lock_as_statement_will(tables: &[(Oid, bool)], members: &BTreeSet<Oid>, how: 
         ),
         Departure::Truncate => (Vec::new(), [Lock::AccessExclusive; 2]),
     };
-    parents.into_iter().for_each(|parent| lock::relation(parent, locks[0]));
-    members.iter().for_each(|member| lock::relation(*member, locks[1]));
+    // One who writes straight to a partition may want its parent as it commits.
+    let parents = parents.into_iter().map(|parent| (parent, locks[0]));
+    lock::relations(&Vec::from_iter(parents.chain(members.iter().map(|member| (*member, locks[1])))));
 }
 
 fn depart(reader: &Reader, how: Departure) {

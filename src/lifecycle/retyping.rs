@@ -53,7 +53,8 @@ pub fn around(table: Oid, columns: &[String], statement: &mut dyn FnMut()) {
     }
     let affected = make_way::resting_on(relation::glimpse_family(table));
     make_way::stop_refreshes(&affected.iter().map(|definition| definition.id).collect());
-    let tables = [table].into_iter().chain(readers_of(table, columns).into_iter().map(|definition| definition.result));
+    let readers = readers_of(table, columns).into_iter().map(|definition| definition.result);
+    let tables = relation::glimpse_family(table).into_iter().chain(readers);
     lock::relations(&Vec::from_iter(tables.map(|table| (table, Lock::AccessExclusive))));
     relation::family(table, Lock::AccessExclusive);
     capture::flush();

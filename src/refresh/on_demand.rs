@@ -49,15 +49,17 @@ fn follow_names(ids: &[i64]) -> bool {
     all.filter(|compiled| is_marked(&compiled.definition) && late_binding::catch_up(&compiled.definition)).count() > 0
 }
 
-/// Gives a stream table the rows of another table, as a recompute would. The caller holds its lock.
-pub fn take_rows(id: i64, table: Oid) -> Counts {
-    let compiled = &*Compiled::get(id, Lock::RowExclusive);
+/// Gives a stream table the rows of another table, as a recompute would. The caller holds its lock, and has just
+/// replaced the definition `old`. If that froze no row, the new one does so only from now on.
+pub fn take_rows(old: &Definition, table: Oid) -> Counts {
+    let compiled = &*Compiled::get(old.id, Lock::RowExclusive);
+    let change = || if old.frozen_where.is_some() { Change::new(compiled) } else { Change::new(compiled).thawed() };
     storage::prepare(compiled);
     let snapshot = Snapshot::latest();
     let rows = |visit: &mut dyn FnMut(&[Value])| {
         Relation::open(table, Lock::AccessShare).scan(&snapshot, |tuple| visit(&tuple.values().collect::<Values>()))
     };
-    let apply = || compiled.as_owner(|| Change::new(compiled).until(rows, &snapshot).sorted().apply(&snapshot));
+    let apply = || compiled.as_owner(|| change().until(rows, &snapshot).sorted().apply(&snapshot));
     snapshot.activate(|| super::fresh::suspended(|| compiled.blaming(apply)))
 }
 

@@ -92,6 +92,7 @@ fn a_role_sees_what_it_may_read_and_waits_for_no_lock() {
     let reader = db.login("reader", &["SELECT ON st_grand"]);
     db.run("BEGIN; LOCK src, st_rows, st_totals, st_grand");
     assert_eq!(lines(&reader, "pgt_name, total_refreshes", "pg_stat_stream_tables"), ["st_grand 1"]);
+    assert_eq!(reader.run("TABLE pgtrickle.pgt_stream_tables").len(), 3);
     assert_eq!(lines(&reader, "stream_table, reason", "refresh_timeline()"), ["public.st_grand"]);
     assert_eq!(lines(&reader, "stream_table", "change_buffer_sizes()"), ["public.st_grand"]);
     assert_eq!(lines(&reader, "node, status", "dependency_tree()"), ["public.st_totals", "public.st_grand ACTIVE"]);

@@ -145,6 +145,18 @@ fn a_view_that_is_swapped_for_the_same_recomputes_nothing() {
     swap(0);
     db.assert_incremental(stream);
     assert_eq!(recomputes(&db, stream), 1);
+
+    // Here the rename cannot have its lock, and leaves the binding to whoever comes next.
+    let holder = db.another();
+    holder.run("BEGIN; LOCK st IN SHARE MODE");
+    db.run("ALTER VIEW staged RENAME TO backup; CREATE VIEW staged AS SELECT grp, v FROM src WHERE v > 0");
+    holder.run("COMMIT");
+    db.run(&format!(
+        "CALL pgtrickle.create_or_replace_stream_table_concurrently('st', '{}', NULL, late_binding => true)",
+        stream.query
+    ));
+    db.run("DROP VIEW backup");
+    assert_eq!(recomputes(&db, stream), 1);
     swap(50);
     assert_working(&db, &[stream]);
 }

@@ -171,18 +171,21 @@ fn a_bad_row_is_named_and_not_tried_again_until_something_changes() {
     let stream =
         Stream::new("st", "SELECT grp % 2 AS half, sum(label::int) AS total FROM dim WHERE counted(grp) GROUP BY 1");
     db.create_scheduled("0s", stream);
+    db.create_scheduled("0s", Stream::new("reader", "TABLE st"));
     db.run("UPDATE dim SET label = 'seven' WHERE grp = 7");
-    let error = || db.value("SELECT last_error FROM pgtrickle.pgt_status()");
+    let error = || db.value("SELECT max(last_error) FROM pgtrickle.pgt_status()");
     wait_until("the refresh fails", || error().contains("the row of public.dim where (grp) = (7)"));
     db.refused(&stream.refresh_sql()).assert_mentions("(grp) = (7)");
-    let [calls, failures] = ["last_value FROM calls", "consecutive_errors FROM pgtrickle.pgt_status()"].map(|what| {
-        let db = &db;
-        move || db.number(&format!("SELECT {what}"))
-    });
+    let [calls, failures] =
+        ["last_value FROM calls", "max(consecutive_errors) FROM pgtrickle.pgt_status()"].map(|what| {
+            let db = &db;
+            move || db.number(&format!("SELECT {what}"))
+        });
     let (calls_before, failures_before) = (calls(), failures());
     wait_until("it is tried again", || failures() > failures_before);
     assert_eq!(calls(), calls_before);
-    assert!(health(&db, "staleness").starts_with("OK") && health(&db, "failures").starts_with("ERROR"));
+    assert!(health(&db, "failures").starts_with("ERROR"));
+    wait_until("its reader is late", || health(&db, "staleness").starts_with("WARN 1 held back: public.reader."));
     db.run("UPDATE dim SET label = '70' WHERE grp = 7");
     db.wait_until_current(stream);
 }

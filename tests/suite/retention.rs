@@ -164,6 +164,27 @@ fn frozen_rows_survive_a_new_query_or_it_is_refused() {
 }
 
 #[test]
+fn a_first_condition_freezes_the_rows_of_the_query_that_comes_with_it() {
+    let db = database();
+    db.run("CREATE PUBLICATION watching");
+    for (call, is_published) in [
+        ("SELECT pgtrickle.create_or_replace_stream_table", false),
+        ("CALL pgtrickle.create_or_replace_stream_table_concurrently", false),
+        ("CALL pgtrickle.create_or_replace_stream_table_concurrently", true),
+    ] {
+        db.create(Stream::new(TOTALS.name, "SELECT grp, count(*) AS n FROM src WHERE grp = 1 GROUP BY grp"));
+        if is_published {
+            db.run("ALTER PUBLICATION watching ADD TABLE st_totals");
+        }
+        db.run(&format!("{call}('st_totals', {}, 'manual', frozen_where => 'grp < 5')", literal(TOTALS.query)));
+        db.assert_current(TOTALS);
+        db.run(&format!("BEGIN; DELETE FROM src; {}", TOTALS.refresh_sql()));
+        assert_eq!(db.count(TOTALS.name), 5);
+        db.run(&format!("ROLLBACK; {}", TOTALS.drop_sql()));
+    }
+}
+
+#[test]
 fn frozen_rows_survive_a_dump() {
     let db = events();
     let wanted = freeze(&db, Mode::Differential);

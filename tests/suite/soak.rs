@@ -1,4 +1,4 @@
-//! Eight writers and the scheduler, through cancels and kills, for `PGT_SOAK_SECONDS`.
+//! Eight writers and the scheduler, through cancels, kills and DDL, for `PGT_SOAK_SECONDS`.
 //!
 //! The kills come in the first two thirds. The rest is calm, so that the same processes live long
 //! enough to show a leak.
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use harness::{Cluster, Session, anonymous_memory, env_or, wait_until};
 
-use crate::support::bank;
+use crate::support::{archive, bank};
 
 const KILLS: u32 = 20;
 
@@ -17,6 +17,8 @@ fn disturb(cluster: &Cluster, span: Duration, rng: &mut fastrand::Rng) {
     while start.elapsed() < span {
         bank::audit(&db).expect("the tables are readable");
         bank::audit_fresh(&db);
+        archive::migrate(&db, rng);
+        archive::audit(&db);
         let stream = bank::STREAMS[rng.usize(..bank::STREAMS.len())];
         for sql in [stream.refresh_sql(), format!("SET pg_trickle.fresh_reads = on; TABLE {}", stream.name)] {
             if let Err(error) = db.another().try_run(&format!("SET statement_timeout = {}; {sql}", rng.u32(1..30))) {
@@ -49,12 +51,16 @@ fn soak() {
     let mut rng = fastrand::Rng::with_seed(env_or("PGT_SEED", 1));
     let cluster = Cluster::start();
     let db = cluster.session();
-    db.run(&format!("CREATE EXTENSION pg_trickle; {}", bank::TABLES));
+    db.run(&format!("CREATE EXTENSION pg_trickle; {}; {}", bank::TABLES, archive::TABLES));
+    for (stream, options) in archive::STREAMS {
+        db.run(&stream.call_sql("create_stream_table", options));
+    }
     for (stream, schedule) in bank::STREAMS.into_iter().zip(["0s", "100ms", "1s"]) {
         db.create_scheduled(schedule, stream);
     }
     let write = |session: &mut Session, writer, rng: &mut _| {
-        if let Err(error) = bank::transfer(session, writer, rng) {
+        let outcome = if writer < 2 { archive::write(session, rng) } else { bank::transfer(session, writer, rng) };
+        if let Err(error) = outcome {
             assert!(error.is_disconnection(), "a writer failed: {error}");
             *session = session.another();
         }
@@ -78,6 +84,7 @@ fn soak() {
     });
     let db = cluster.session();
     bank::STREAMS.into_iter().for_each(|stream| db.wait_until_current(stream));
+    archive::STREAMS.into_iter().for_each(|(stream, _)| db.wait_until_current(stream));
     let log = std::fs::read(cluster.folder().join("log")).expect("the log is readable");
     let crashes = String::from_utf8_lossy(&log).matches("terminating any other active").count();
     assert_eq!(crashes, KILLS as usize, "the server crashed by itself");

@@ -1,5 +1,6 @@
 //! What the tests share: a small schema, its stream tables, and ways to order concurrent work.
 
+pub mod archive;
 pub mod backup;
 pub mod bank;
 mod overlap;
