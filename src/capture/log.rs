@@ -81,10 +81,13 @@ impl<'a> Logged<'a> {
 }
 
 /// The tests of a transaction's id that find all rows after a position. Starting from the oldest running
-/// transaction would degrade behind a long one.
+/// transaction would degrade behind a long one, so one range takes in only the latest few, which saves a search for each.
 fn ranges(position: &Position) -> Vec<(Test, i64)> {
-    let earlier = position.running.iter().chain([&position.refresher.0]).filter(|xid| **xid < position.xmax);
-    earlier.map(|xid| (Test::Equal, *xid)).chain([(Test::AtLeast, position.xmax)]).collect()
+    const RECENT: i64 = 16;
+    let earlier = || position.running.iter().chain([&position.refresher.0]).copied();
+    let recent = position.running.iter().copied().filter(|xid| *xid >= position.xmax - RECENT);
+    let start = recent.clone().min().filter(|_| recent.count() > 1).unwrap_or(position.xmax);
+    earlier().filter(|xid| *xid < start).map(|xid| (Test::Equal, xid)).chain([(Test::AtLeast, start)]).collect()
 }
 
 /// The change log, opened for reading.

@@ -2,9 +2,10 @@
 
 use super::routines::unbounded_workspace;
 use crate::batch::sorted::Sorter;
-use crate::dvm::state::Overlay;
+use crate::dvm::state::{Address, Overlay};
 use crate::pg::Oid;
 use crate::pg::substitute::{AddedRows, Hidden};
+use hashbrown::HashSet;
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -12,19 +13,30 @@ use std::rc::Rc;
 /// An overlay, with its added rows in the form in which SQL reads them, once it has.
 type Shown = (Rc<Overlay>, OnceCell<Rc<AddedRows>>);
 
-/// By state table.
 #[derive(Default)]
-pub struct Overlays(RefCell<BTreeMap<Oid, Shown>>);
+pub struct Overlays {
+    by_table: RefCell<BTreeMap<Oid, Shown>>,
+    /// The rows of the stream table that an operator has looked up, and whose deletion is in its delta.
+    replaced: RefCell<HashSet<Address>>,
+}
 
 impl Overlays {
+    pub fn note_replaced(&self, address: Address) {
+        self.replaced.borrow_mut().insert(address);
+    }
+
+    pub fn take_replaced(&self) -> HashSet<Address> {
+        self.replaced.take()
+    }
+
     pub fn get(&self, table: Oid) -> Option<Rc<Overlay>> {
-        self.0.borrow().get(&table).map(|(overlay, _)| overlay.clone())
+        self.by_table.borrow().get(&table).map(|(overlay, _)| overlay.clone())
     }
 
     pub fn set(&self, table: Oid, overlay: Option<Rc<Overlay>>) {
         match overlay {
-            Some(overlay) => self.0.borrow_mut().insert(table, (overlay, OnceCell::new())),
-            None => self.0.borrow_mut().remove(&table),
+            Some(overlay) => self.by_table.borrow_mut().insert(table, (overlay, OnceCell::new())),
+            None => self.by_table.borrow_mut().remove(&table),
         };
     }
 
@@ -33,7 +45,7 @@ impl Overlays {
     }
 
     pub fn added(&self, table: Oid) -> Option<Rc<AddedRows>> {
-        let all = self.0.borrow();
+        let all = self.by_table.borrow();
         let (overlay, added) = all.get(&table)?;
         let gather = || {
             let mut rows = Sorter::new(unbounded_workspace());

@@ -13,6 +13,8 @@ use crate::pg::{Oid, Relation, Snapshot, Timestamp};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+const FEW_BYTES: u64 = 16 << 10;
+
 /// The log between a frontier and a snapshot, and any changes that are only in memory.
 pub struct Pending<'a> {
     /// With the stream table's id and view. `None` if it is not to be read.
@@ -26,6 +28,8 @@ pub struct Pending<'a> {
     pub reason: Option<String>,
     /// The stream table's own log has the rows of a partition that has come or gone.
     has_handed: bool,
+    /// While they are few, the batches of the log, each with its reader's place. That saves reading it again.
+    batches: Option<Vec<(usize, Vec<u8>)>>,
     reads_unlogged: bool,
     /// The deltas of stream tables that have not been refreshed with them, as whole rows.
     unstored: BTreeMap<Oid, Rc<SortedRows>>,
@@ -42,17 +46,25 @@ impl<'a> Pending<'a> {
         let relations: Vec<_> = readers.iter().map(|reader| reader.relation).chain([definition.view]).collect();
         let (log, mut pending) = (Log::open(), Self::nothing(readers, snapshot));
         let Self { readers, oldest, reason, has_handed, .. } = &mut pending;
+        let (mut batches, mut bytes) = (Vec::new(), 0);
         log.pending(&relations, (definition.id, position), snapshot, |place, logged| {
             *oldest = Some(oldest.map_or(logged.logged_at(), |oldest| oldest.min(logged.logged_at())));
             *has_handed |= logged.source().is_some();
             let handed_to =
                 logged.source().and_then(|source| readers.iter().position(|(reader, _)| is_root(reader, source)));
-            match (logged.rows(), readers.get_mut(handed_to.unwrap_or(place))) {
-                (rows @ 1.., Some((_, total))) => *total += rows,
+            let place = handed_to.unwrap_or(place);
+            match (logged.rows(), readers.get_mut(place)) {
+                (rows @ 1.., Some((_, total))) => {
+                    (*total, bytes) = (*total + rows, bytes + logged.bytes());
+                    if bytes <= FEW_BYTES {
+                        batches.push((place, logged.batch().bytes().unwrap_or_default().to_vec()));
+                    }
+                }
                 _ => *reason = reason.take().or_else(|| logged.reason()),
             }
         });
-        Self { log: Some((log, (definition.id, definition.view), position.clone())), ..pending }
+        let batches = (bytes <= FEW_BYTES).then_some(batches);
+        Self { log: Some((log, (definition.id, definition.view), position.clone())), batches, ..pending }
     }
 
     pub fn nothing(readers: Vec<Reader>, snapshot: &'a Snapshot) -> Self {
@@ -64,6 +76,7 @@ impl<'a> Pending<'a> {
             oldest: None,
             reason: None,
             has_handed: false,
+            batches: None,
             reads_unlogged: false,
             unstored,
         }
@@ -147,7 +160,8 @@ impl<'a> Pending<'a> {
 
     /// Visits the source's batches, with the given attributes of it as their columns.
     pub fn read(&self, source: SourceId, fields: &[Field], mut visit: impl FnMut(Batch)) {
-        for (reader, _) in self.readers.iter().filter(|(reader, rows)| reader.source == source && *rows > 0) {
+        let all = self.readers.iter().enumerate();
+        for (place, (reader, _)) in all.filter(|(_, (reader, rows))| reader.source == source && *rows > 0) {
             let in_relation = |field: &Field| {
                 reader
                     .attributes
@@ -161,7 +175,10 @@ impl<'a> Pending<'a> {
                 .collect::<Option<_>>()
                 .ok_or_else(|| Error::damaged("the list of captured columns"))
                 .or_raise();
-            if let Some((log, (id, view), position)) = &self.log {
+            if let Some(batches) = &self.batches {
+                let own = batches.iter().filter(|(reader, _)| *reader == place);
+                own.for_each(|(_, bytes)| visit(codec::decode(bytes, &fields).or_raise()));
+            } else if let Some((log, (id, view), position)) = &self.log {
                 let has_handed = self.has_handed && is_root(reader, source.0);
                 let logs = Vec::from_iter([reader.relation].into_iter().chain(has_handed.then_some(*view)));
                 log.pending(&logs, (*id, position), self.snapshot, |place, logged| {

@@ -200,6 +200,7 @@ impl Inputs for ServerHost<'_> {
                 .flatten()
                 .map(RefCell::new),
             taken: &self.taken,
+            overlays: if let Writing::InMemory(overlays) = self.writing { Some(overlays) } else { None },
         });
     }
 
@@ -217,6 +218,7 @@ struct StreamTableRows<'a> {
     /// Only if no constraint or trigger can tell the order of the writes.
     writer: Option<RefCell<DirectWriter<'a>>>,
     taken: &'a Cell<Counts>,
+    overlays: Option<&'a Overlays>,
 }
 
 impl ResultRows for StreamTableRows<'_> {
@@ -225,6 +227,7 @@ impl ResultRows for StreamTableRows<'_> {
     }
 
     fn offer(&self, old: Option<(Address, &[Value])>, new: Option<&[Value]>) -> bool {
+        self.overlays.zip(old).into_iter().for_each(|(overlays, (address, _))| overlays.note_replaced(address));
         // Insertions wait for all deletions, and a deletion may yet turn out to be half of an update.
         let is_settled = old.is_some() && (new.is_some() || self.is_found_by_key);
         let Some(writer) = self.writer.as_ref().filter(|_| is_settled) else { return false };

@@ -20,6 +20,8 @@ const SLOW: Duration = Duration::from_millis(500);
 const RESTLESS_PAUSE: Duration = Duration::from_millis(100);
 /// During a bulk load, runs start this many times their length apart, or this long if that is less.
 const BULK_SPACING: (u32, Duration) = (10, Duration::from_millis(50));
+/// The same when commits come faster than runs end. Such short runs are nearly all overhead.
+const BUSY_SPACING: (u32, Duration) = (5, Duration::from_millis(2));
 /// The first pause before another attempt and the longest, after an error and after a lock wait.
 const AFTER_FAILURE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 const AFTER_BLOCKING: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(500));
@@ -374,7 +376,12 @@ impl Queue {
     fn entry(&self, position: usize, since: Instant, now: Instant) -> Waiting {
         let (cadence, state) = (&self.units[position].cadence, &self.states[position]);
         let periodic = cadence.every.map(|period| {
-            let least = if state.bulk { (state.took * BULK_SPACING.0).min(BULK_SPACING.1) } else { Duration::ZERO };
+            let (factor, most) = match (state.bulk, self.run_of(position)) {
+                (true, _) => BULK_SPACING,
+                (false, Some(_)) => BUSY_SPACING,
+                (false, None) => (0, Duration::ZERO),
+            };
+            let least = (state.took * factor).min(most);
             let spacing = (period - period / 20).saturating_sub(state.took).max(least);
             (state.refreshed.map_or(since, |refreshed| refreshed.min(since) + spacing), since + period)
         });

@@ -155,15 +155,19 @@ fn run(reading: &Rc<Reading>, compiled: &Compiled, plan: &Plan, pending: &Pendin
         snapshot,
         Writing::InMemory(&overlays),
     );
+    let mut deletions = 0;
     reading.nest(Some((storage, &overlays)), || {
-        Run::new(plan, &host).differential(&mut |row, weight| change.push(row, weight))
+        Run::new(plan, &host).differential(&mut |row, weight| {
+            deletions += weight.min(0).unsigned_abs() as usize;
+            change.push(row, weight);
+        })
     });
-    let change = change.sorted();
+    let (change, replaced) = (change.sorted(), overlays.take_replaced());
     match change.rows.count {
         0 => Outcome::Stored,
         _ if !change.rows.is_in_memory() => TOO_MANY,
         _ => Outcome::Changed(Rc::new(Changed {
-            hidden: change.deleted(snapshot).into(),
+            hidden: if replaced.len() == deletions { replaced } else { change.deleted(snapshot) }.into(),
             delta: AddedRows::new(change.rows),
         })),
     }

@@ -11,6 +11,7 @@ use crate::capture::{self, cleanup};
 use crate::catalog::{self, Build, Definition, Failures, Position, Reader, history};
 use crate::error::{Error, Result, SqlState};
 use crate::host::pending::Pending;
+use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::make_way;
 use crate::names::list;
 use crate::pg::lock::{self, Lock};
@@ -157,8 +158,9 @@ fn claim(ids: &[i64]) -> Option<Vec<Definition>> {
     }
     let snapshot = Snapshot::latest();
     for &id in ids {
+        let known = Compiled::known(id).map(|known| known.definition.result);
         let is_free = make_way::try_to_begin(id)
-            && lock::try_relation(Definition::find(id)?.result, Lock::RowExclusive)
+            && lock::try_relation(known.or_else(|| Some(Definition::find(id)?.result))?, Lock::RowExclusive)
             && Reader::of(id, &snapshot).iter().all(|reader| lock::try_relation(reader.relation, Lock::AccessShare));
         is_free.then_some(())?;
     }
