@@ -8,7 +8,7 @@ use crate::dvm::state::Churn;
 use crate::error::{Error, OrRaise, SqlState};
 use crate::frontend::survey::Obstacle;
 use crate::lifecycle::compile::Compiled;
-use crate::lifecycle::{columns, late_binding, make_way, redefine, settings, storage};
+use crate::lifecycle::{columns, frozen_rows, late_binding, make_way, redefine, settings, storage};
 use crate::names::{identifier, list};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::{self, Lock};
@@ -244,10 +244,18 @@ pub fn change(found: Definition, sql: Option<String>, options: &Arguments, fill:
     if new_query.is_none() && definition == found {
         return;
     }
-    // No row is frozen yet, and it is the new query's that are to be.
-    if new_query.is_some() && found.frozen_where.is_none() && definition.frozen_where.is_some() {
-        change(found.clone(), sql, &Arguments { frozen_where: None, ..options.clone() }, true);
-        return change(Definition::get(found.id), None, options, fill);
+    frozen_rows::check_logged(&definition);
+    // The rows that a new condition freezes are to be those of the new query.
+    if let Some(condition) = definition
+        .frozen_where
+        .as_ref()
+        .filter(|_| new_query.is_some() && definition.frozen_where != found.frozen_where)
+    {
+        let meanwhile = (frozen_rows::count(&found) == 0).then(String::new);
+        change(found.clone(), sql, &Arguments { frozen_where: meanwhile, ..options.clone() }, true);
+        let replaced = Definition::get(found.id);
+        frozen_rows::check_covered(&replaced, condition);
+        return change(replaced, None, options, fill);
     }
     // The text has just been found to mean its query in this session.
     if definition.query != found.query || sql.is_some() && definition.is_late_binding {
@@ -274,7 +282,7 @@ pub fn change(found: Definition, sql: Option<String>, options: &Arguments, fill:
         return change(latest, sql, options, fill);
     }
     // Rows are to freeze as they should be now, and not as the last refresh has left them.
-    if is_refrozen && definition.frozen_where.is_some() && new_query.is_none() && !found.is_suspended {
+    if is_refrozen && definition.frozen_where.is_some() {
         redefine::then_refill(|| redefine::refill(found.id));
     }
     redefine::then_refill(|| {

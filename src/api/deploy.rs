@@ -15,7 +15,7 @@ use crate::error::{Error, SqlState};
 use crate::lifecycle::columns::{self, Alteration};
 use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::successor::{self, Deployment};
-use crate::lifecycle::{file_swap, late_binding, make_way, redefine, result_index, settings, storage};
+use crate::lifecycle::{file_swap, frozen_rows, late_binding, make_way, redefine, result_index, settings, storage};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::{self, Lock};
 use crate::pg::{self, Snapshot, query, relation, session, spi, transaction};
@@ -152,6 +152,7 @@ impl Deployer {
     fn prepare(&self) -> Step {
         self.deployment.clear();
         let (Request { schema, table, sql, .. }, wanted) = (&self.request, self.wanted());
+        self.existing.iter().for_each(|_| frozen_rows::check_logged(&wanted));
         // One that leaves mode FULL has its states yet to be filled.
         let has_plan = |existing: &Definition| existing.mode != Mode::Full || wanted.mode == Mode::Full;
         let bound = self.existing.clone().map(late_binding::bound_now);
@@ -255,13 +256,9 @@ impl Deployer {
             match swaps_files {
                 true => self.take_files(&definition, &successor, &alteration),
                 false => {
-                    let protected = Definition {
-                        frozen_where: definition.frozen_where.as_ref().and(found.frozen_where.clone()),
-                        ..found.clone()
-                    };
-                    redefine::as_its_owner(&protected, || alteration.apply(&protected, false));
+                    let kept = redefine::alter_columns(&found, &definition, &alteration);
                     self.take_definition(&definition);
-                    refresh::take_rows(&found, successor.result)
+                    refresh::take_rows(found.id, successor.result, kept.as_deref())
                 }
             }
         });

@@ -165,7 +165,8 @@ pub fn has_attached(id: i64) -> bool {
     ask(|transaction| transaction.has_truncated || transaction.attached.contains(&id))
 }
 
-fn note_attached(id: i64) {
+/// Says that what is captured for the stream table has changed, so that no older snapshot will do for its refresh.
+pub fn note_attached(id: i64) {
     current(|transaction| transaction.attached.insert(id));
 }
 

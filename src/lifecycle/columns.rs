@@ -1,13 +1,13 @@
 //! Gives a stream table the columns of a new query. They are matched to the old by name.
 
-use super::storage;
+use super::{frozen_rows, storage};
 use crate::catalog::{self, Definition};
 use crate::dvm::types::Type;
 use crate::error::{Error, SqlState};
-use crate::frontend::frozen::Frozen;
+use crate::host::direct::has_users_triggers;
 use crate::names::{identifier, joined, list};
 use crate::pg::lock::Lock;
-use crate::pg::{self, Oid, Relation, Snapshot, relation, session, spi, text};
+use crate::pg::{self, Oid, Relation, relation, session, spi, text};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -130,13 +130,15 @@ impl Alteration {
     }
 
     /// Alters the stream table, as its owner. With `keeps_values`, a retyped column holds what it should already.
-    /// Returns whether it has had to be emptied.
-    pub fn apply(&self, definition: &Definition, keeps_values: bool) -> bool {
-        let has_frozen_rows = !(self.dropped.is_empty() && self.retyped.is_empty()) && has_frozen_rows(definition);
-        if has_frozen_rows {
+    pub fn apply(&self, definition: &Definition, keeps_values: bool) {
+        let frozen =
+            if self.dropped.is_empty() && self.retyped.is_empty() { 0 } else { frozen_rows::count(definition) };
+        if frozen > 0 {
             self.check_nothing_is_lost(definition);
         }
-        let is_emptied = !self.retyped.is_empty() && !keeps_values && !has_frozen_rows;
+        // Triggers and foreign keys have to see each row that goes.
+        let is_watched = has_users_triggers(&Relation::open(definition.result, Lock::AccessShare));
+        let is_emptied = !self.retyped.is_empty() && !keeps_values && frozen == 0 && !is_watched;
         if is_emptied {
             storage::empty(definition, Lock::AccessExclusive);
         }
@@ -144,7 +146,11 @@ impl Alteration {
             definition.result,
             |name, ty| if is_emptied { "NULL".into() } else { format!("{name}::{}", ty.sql) },
         );
-        is_emptied
+        frozen_rows::check_still_frozen(definition, frozen);
+    }
+
+    pub fn adds_columns(&self) -> bool {
+        !self.added.is_empty()
     }
 
     fn check_nothing_is_lost(&self, definition: &Definition) {
@@ -179,13 +185,4 @@ impl Alteration {
             }
         }
     }
-}
-
-fn has_frozen_rows(definition: &Definition) -> bool {
-    definition.frozen_where.as_ref().is_some_and(|condition| {
-        let table = Relation::open(definition.result, Lock::AccessShare);
-        let (mut test, mut found) = (Frozen::parse(definition.result, condition).test(&table), false);
-        table.scan(&Snapshot::latest(), |tuple| found = found || test.holds(&tuple.row()));
-        found
-    })
 }

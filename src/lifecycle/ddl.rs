@@ -1,6 +1,6 @@
 //! Follows DDL. Most of it only makes a stream table check its definition at its next refresh.
 
-use super::{compile, late_binding, partitions, redefine, restore, storage};
+use super::{compile, frozen_rows, late_binding, partitions, redefine, restore, storage};
 use crate::capture::{self, triggers};
 use crate::catalog::{self, Build, Definition, Frontier, Reader};
 use crate::error::{Error, SqlState};
@@ -154,13 +154,7 @@ fn follow_result(definition: &Definition) {
     let table = definition.result;
     if let Some(condition) = &definition.frozen_where {
         redefine::as_its_owner(definition, || Frozen::parse(table, condition));
-        if Relation::open(table, Lock::AccessShare).is_unlogged() {
-            let message = format!(
-                "stream table {} cannot be unlogged, since a crash would lose its frozen rows",
-                definition.name()
-            );
-            Error::new(SqlState::WRONG_OBJECT_TYPE, message).raise();
-        }
+        frozen_rows::check_logged(definition);
     }
     if !spi::oids(&format!("SELECT inhrelid FROM pg_inherits WHERE {table} IN (inhrelid, inhparent)")).is_empty() {
         let message = format!("stream table {} cannot be a partition, a parent or a child", definition.name());

@@ -28,12 +28,18 @@ pub fn names_another(definition: &Definition) -> bool {
     named.iter().any(|relation| !read.contains(relation))
 }
 
-/// The late-binding stream tables whose text may name one of these relations.
-fn naming(relations: &[Oid]) -> Vec<Definition> {
+/// The late-binding stream tables whose text may name one of these objects, or a relation in one that is a schema.
+fn naming(objects: &[Oid]) -> Vec<Definition> {
+    let mut all = Vec::from_iter(Definition::all().into_iter().filter(|definition| definition.is_late_binding));
     let names: Vec<_> =
-        relations.iter().filter_map(|oid| Some(relation::names(*oid)?.1.to_lowercase().replace('"', "\"\""))).collect();
-    let may_name = |definition: &Definition| names.iter().any(|name| definition.query.to_lowercase().contains(name));
-    Definition::all().into_iter().filter(|definition| definition.is_late_binding && may_name(definition)).collect()
+        objects.iter().filter_map(|oid| Some(relation::names(*oid)?.1.to_lowercase().replace('"', "\"\""))).collect();
+    let schemas = format!("SELECT oid FROM pg_namespace WHERE oid = ANY('{{{}}}')", crate::names::list(objects));
+    let has_schema = !all.is_empty() && !spi::oids(&schemas).is_empty();
+    all.retain(|definition| {
+        has_schema && names_another(definition)
+            || names.iter().any(|name| definition.query.to_lowercase().contains(name))
+    });
+    all
 }
 
 /// At the end of a command that has made or altered these objects.

@@ -8,6 +8,7 @@ pub mod compile;
 pub mod ddl;
 pub mod dropping;
 pub mod file_swap;
+pub mod frozen_rows;
 pub mod guard;
 mod irrelevance;
 pub mod late_binding;

@@ -45,10 +45,12 @@ fn judge(definition: &Definition, reader: &Reader, is_leaving: bool) -> Option<R
             irrelevance::is_filtered_out(&compiled, reader) || is_leaving && irrelevance::is_frozen(&compiled, reader)
         })
     };
-    // What is wrong with a stream table is for its refresh to report, and must not fail this statement.
-    match pg::subtransaction(is_irrelevant) {
+    // The statement holds the partition, and so must neither wait for the other sources nor keep them locked.
+    let judged = pg::transaction::rolled_back(|| session::with_settings([("lock_timeout", "1ms")], is_irrelevant));
+    match judged.or_else(|error| if error.state.is_contention() { Ok(false) } else { Err(error) }) {
         Ok(true) => Some(Rows::Ignore),
         Ok(false) => (table.rows() <= MOST_ROWS).then_some(Rows::Log),
+        // What is wrong with a stream table is for its refresh to report, and must not fail this statement.
         Err(error) if error.state.may_be_avoidable() => None,
         Err(error) => error.raise(),
     }

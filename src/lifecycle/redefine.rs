@@ -2,7 +2,7 @@
 
 use super::columns::{self, Alteration, Columns};
 use super::compile::Compiled;
-use super::{protection, result_index, settings, state_tables, storage};
+use super::{frozen_rows, protection, result_index, settings, state_tables, storage};
 use crate::capture;
 use crate::catalog::{self, Build, Definition, Frontier};
 use crate::error::{Error, OrRaise, SqlState};
@@ -86,13 +86,17 @@ fn as_renamed(definition: &Definition, query: &Analysed) -> Columns {
     checked_columns(query).into_iter().map(|(old, ty)| (name(old), ty)).collect()
 }
 
+/// A view that is to be looked at, and then rolled back.
+pub fn store_candidate(query: Analysed) -> Oid {
+    catalog::maintain(|| query.store(INTERNAL, &format!("candidate_{}", transaction::xid())))
+}
+
 /// Whether the text means, as the current role and under its settings, the query that the stream table has.
 pub fn means_its_query(definition: &Definition, sql: &str) -> bool {
     let is_same = |query: Analysed| {
         let alteration = Alteration::new(definition, &as_renamed(definition, &query));
         alteration.is_empty() && {
-            let query = arranged(query, &alteration);
-            let view = catalog::maintain(|| query.store(INTERNAL, &format!("candidate_{}", transaction::xid())));
+            let view = store_candidate(arranged(query, &alteration));
             spi::select(&format!("SELECT pg_get_viewdef({view}::oid) = pg_get_viewdef({}::oid)", definition.view))[0][0]
                 == true.into()
         }
@@ -109,12 +113,22 @@ pub fn replace_query(definition: &mut Definition, query: Analysed) {
         Build { spreads: Default::default(), ..built }.store(definition.id);
     }
     result_index::drop_all(definition);
-    // It is the frozen rows that it has now that must not be lost, under the settings that they were judged by.
-    let old = Definition::get(definition.id);
-    let protected = Definition { frozen_where: definition.frozen_where.as_ref().and(old.frozen_where.clone()), ..old };
-    as_its_owner(&protected, || alteration.apply(&protected, false));
-    Frontier::require_recompute(definition.id, "its query was replaced");
     definition.settings = settings::of_session();
+    alter_columns(&Definition::get(definition.id), definition, &alteration);
+    Frontier::require_recompute(definition.id, "its query was replaced");
+}
+
+/// Gives the table of the definition `old` the columns of `new`. Returns the condition of the rows that are to stay
+/// as they are, if there are any.
+pub fn alter_columns(old: &Definition, new: &Definition, alteration: &Alteration) -> Option<String> {
+    let old = Definition { frozen_where: new.frozen_where.as_ref().and(old.frozen_where.clone()), ..old.clone() };
+    let frozen = frozen_rows::count(&old);
+    as_its_owner(&old, || alteration.apply(&old, false));
+    let old = Definition { settings: new.settings.clone(), ..old };
+    frozen_rows::check_still_frozen(&old, frozen);
+    let condition = new.frozen_where.as_ref().filter(|_| frozen > 0)?;
+    frozen_rows::check_covered(&old, condition);
+    old.frozen_where
 }
 
 pub fn as_its_owner<T>(definition: &Definition, work: impl FnOnce() -> T) -> T {
@@ -160,11 +174,12 @@ pub fn rebind(
             alteration.announce(&definition);
             session::with_safe_path(|| alteration.apply(&definition, keeps_values));
         }
-        let has_like_columns = old.len() == wanted.len() && wanted.iter().all(is_alike);
+        let has_like_columns = old.len() == wanted.len() && !alteration.adds_columns() && wanted.iter().all(is_alike);
         !(alteration.is_empty() || keeps_values && has_like_columns)
     });
     definition.store();
     capture::note_catalog_change();
+    capture::note_attached(definition.id);
     let after = Compiled::uncached(definition.id);
     let plans =
         before.filter(|before| !is_emptied && is_same(before, &after)).map(|before| (&before.plan, &after.plan));

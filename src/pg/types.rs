@@ -31,6 +31,14 @@ pub fn type_of(oid: u32, modifier: i32, collation: u32) -> Rc<Type> {
         let mut base_modifier = modifier;
         let base = getBaseTypeAndTypmod(oid, &raw mut base_modifier);
         let entry = cache_entry(base);
+        // A name may be read under another search path than it is printed under.
+        let qualified = |object: Oid, print: &dyn Fn() -> *mut std::ffi::c_char| {
+            text::string(if lookup::is_builtin(object.to_u32()) {
+                print()
+            } else {
+                super::session::with_safe_path(print)
+            })
+        };
         let own_collation = get_typcollation(oid);
         let collation = if collation == InvalidOid || own_collation == InvalidOid { own_collation } else { collation };
         let is_bounded = |limit| (0..=limit).contains(&base_modifier);
@@ -38,10 +46,10 @@ pub fn type_of(oid: u32, modifier: i32, collation: u32) -> Rc<Type> {
             oid: oid.to_u32(),
             modifier,
             collation: collation.to_u32(),
-            sql: text::string(format_type_with_typemod(oid, modifier)),
+            sql: qualified(oid, &|| format_type_with_typemod(oid, modifier)),
             collate: match collation == own_collation {
                 true => String::new(),
-                false => format!(" COLLATE {}", text::string(generate_collation_name(collation))),
+                false => format!(" COLLATE {}", qualified(collation, &|| generate_collation_name(collation))),
             },
             length: entry.typlen,
             by_value: entry.typbyval,

@@ -49,11 +49,11 @@ fn follow_names(ids: &[i64]) -> bool {
     all.filter(|compiled| is_marked(&compiled.definition) && late_binding::catch_up(&compiled.definition)).count() > 0
 }
 
-/// Gives a stream table the rows of another table, as a recompute would. The caller holds its lock, and has just
-/// replaced the definition `old`. If that froze no row, the new one does so only from now on.
-pub fn take_rows(old: &Definition, table: Oid) -> Counts {
-    let compiled = &*Compiled::get(old.id, Lock::RowExclusive);
-    let change = || if old.frozen_where.is_some() { Change::new(compiled) } else { Change::new(compiled).thawed() };
+/// Gives a stream table the rows of another table, as a recompute would. The rows for which `kept` holds stay as
+/// they are. The caller holds its lock.
+pub fn take_rows(id: i64, table: Oid, kept: Option<&str>) -> Counts {
+    let compiled = &*Compiled::get(id, Lock::RowExclusive);
+    let change = || Change::new(compiled).sparing(kept);
     storage::prepare(compiled);
     let snapshot = Snapshot::latest();
     let rows = |visit: &mut dyn FnMut(&[Value])| {

@@ -8,6 +8,7 @@ use crate::batch::{Value, Values};
 use crate::dvm::state::{Address, Churn, Counts, KeyedRows, Pairing, Placer, apply, tid};
 use crate::dvm::types::ColumnType;
 use crate::error::SqlState;
+use crate::frontend::frozen::Frozen;
 use crate::host::direct::DirectWriter;
 use crate::host::finder::Finder;
 use crate::host::routines::{Routines, workspace};
@@ -94,9 +95,11 @@ impl<'a> Change<'a> {
         }
     }
 
-    /// For a first fill, before which no row is frozen.
-    pub fn thawed(self) -> Self {
-        Self { frozen: None, ..self }
+    /// Has it leave out the rows for which another condition holds, or none, as in a first fill.
+    pub fn sparing(self, condition: Option<&str>) -> Self {
+        let table = self.compiled.definition.result;
+        let test = |condition| Frozen::parse(table, condition).test(&Relation::open(table, Lock::AccessShare));
+        Self { frozen: condition.map(test), ..self }
     }
 
     #[inline]

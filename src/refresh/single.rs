@@ -159,7 +159,7 @@ impl Refresh<'_> {
             direct::loader(&table, self.snapshot).filter(|_| self.is_first || self.compiled.frozen.is_none())
         else {
             let change = Change::new(self.compiled);
-            let change = if self.is_first { change.thawed() } else { change }.until(query, self.snapshot);
+            let change = if self.is_first { change.sparing(None) } else { change }.until(query, self.snapshot);
             progress.enter(Phase::WritingRows);
             return Outcome::of(change, started, Some(reason), self.snapshot);
         };
@@ -185,7 +185,9 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
     let mut frontier = Frontier::find(id, snapshot).unwrap_or_default();
     let pending = Pending::new(definition, &frontier.position, snapshot);
     let crash = || (compiled.build.unlogged && Frontier::has_crashed(id)).then(|| storage::EMPTIED.into());
-    let forced = frontier.recompute.take().or_else(|| pending.reason.clone()).or_else(crash);
+    let is_older_than_capture = request.is_fixed && capture::has_attached(id);
+    let too_old = || is_older_than_capture.then(|| "its sources were altered after the transaction's snapshot".into());
+    let forced = frontier.recompute.take().or_else(|| pending.reason.clone()).or_else(crash).or_else(too_old);
     let (load, is_by_hand) = (pending.load(definition.mode == Mode::Auto), is_named && request.cause == Cause::Hand);
     let has_work = forced.is_some()
         || load.changes > 0
@@ -227,7 +229,7 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
     if compiled.build.unlogged && outcome.action == Action::Full {
         Frontier::set_sentinel(id);
     }
-    if request.is_fixed && capture::has_attached(id) {
+    if is_older_than_capture {
         frontier.recompute = Some("capture began after the snapshot of the transaction that filled it".into());
     }
     // Its rows may now depend on the clock, so it stays due. The scheduler has to hear of that.

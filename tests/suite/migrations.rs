@@ -110,6 +110,68 @@ fn a_retyping_follows_renames_partitions_and_other_owners() {
 }
 
 #[test]
+fn a_new_type_brings_no_code_of_another_role_without_the_owners_consent() {
+    let db = database();
+    let app = db.login("app", &["CREATE ON SCHEMA public"]);
+    app.run(
+        "CREATE TABLE own (x int); INSERT INTO own VALUES (1); CREATE TYPE mood AS ENUM ('a');
+         CREATE FUNCTION to_int(mood) RETURNS int IMMUTABLE LANGUAGE sql RETURN 5;
+         CREATE CAST (mood AS int) WITH FUNCTION to_int AS IMPLICIT;
+         CREATE FUNCTION twice(bigint) RETURNS int IMMUTABLE LANGUAGE sql RETURN 5",
+    );
+    db.run("CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE sql RETURN $1 * 2");
+    let stream = Stream::new("st", "SELECT x, twice(x) FROM own");
+    db.create(stream);
+    for change in ["mood USING 'a'", "bigint"] {
+        app.refused(&format!("ALTER TABLE own ALTER x TYPE {change}"))
+            .assert_code("42501")
+            .assert_mentions("public.st");
+    }
+    app.run("ALTER TABLE own ALTER x TYPE int USING x + 1");
+    db.run("ALTER TABLE own ALTER x TYPE mood USING 'a'");
+    db.assert_current(stream);
+    assert_eq!(db.count("pgtrickle.validate_query('TABLE own') WHERE severity <> 'OK'"), 0);
+}
+
+#[test]
+fn a_statement_that_also_adds_or_drops_a_column_changes_no_query() {
+    let db = database_with(&[ROWS, Stream::new("st", "SELECT * FROM src")]);
+    db.run("ALTER TABLE src ADD secret text DEFAULT 'x', ALTER v TYPE bigint");
+    assert_working(&db, &[ROWS.named("st")]);
+    db.refused("ALTER TABLE src DROP grp, ALTER v TYPE int");
+    db.run("ALTER TABLE src DROP grp CASCADE, ALTER v TYPE int");
+    assert!(db.stream_tables().is_empty());
+}
+
+#[test]
+fn a_foreign_key_sees_the_rows_that_go_with_a_new_type() {
+    let db = database_with(&[ROWS]);
+    db.run("ALTER TABLE st_rows ADD PRIMARY KEY (id); CREATE TABLE note (id int REFERENCES st_rows ON DELETE CASCADE)");
+    db.run("INSERT INTO note VALUES (1), (2); DELETE FROM src WHERE id = 2");
+    db.run("ALTER TABLE src ALTER v TYPE bigint");
+    db.assert_current(ROWS);
+    assert_eq!(db.values("TABLE note"), ["1"]);
+}
+
+#[test]
+fn a_retyping_under_an_old_snapshot_misses_no_write() {
+    let db = database_with(&[TOTALS]);
+    db.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    write(&db.another());
+    db.run("ALTER TABLE src ALTER v TYPE bigint; COMMIT");
+    assert_working(&db, &[TOTALS]);
+}
+
+#[test]
+fn late_binding_follows_a_schema_and_another_order_of_columns() {
+    let (db, stream) = (database(), Stream::new("st", "TABLE live.t"));
+    db.run("CREATE SCHEMA live; CREATE TABLE live.t AS TABLE src; CREATE SCHEMA next; CREATE TABLE next.t AS SELECT id, -v AS v, grp FROM src");
+    create_late(&db, stream, Mode::Differential);
+    db.run("ALTER SCHEMA live RENAME TO old; ALTER SCHEMA next RENAME TO live");
+    db.assert_current(stream);
+}
+
+#[test]
 fn late_binding_follows_the_name_and_any_other_table_is_warned_of() {
     let db = database_with(&[ROWS]);
     let immediate = TOTALS.named("st_now");

@@ -185,6 +185,74 @@ fn a_first_condition_freezes_the_rows_of_the_query_that_comes_with_it() {
 }
 
 #[test]
+fn a_new_query_and_a_new_condition_together_lose_no_row() {
+    let db = database();
+    for call in [
+        "SELECT pgtrickle.create_or_replace_stream_table",
+        "CALL pgtrickle.create_or_replace_stream_table_concurrently",
+    ] {
+        let define = |columns: &str, condition: &str| {
+            format!("{call}('st', 'SELECT id, {columns} FROM t', 'manual', frozen_where => {})", literal(condition))
+        };
+        db.run("CREATE TABLE t AS SELECT id, v FROM src WHERE id < 10");
+        db.run(&define("v", "id < 0"));
+        db.run(&define("v::numeric", "id < 3"));
+        db.run("DELETE FROM t WHERE id < 3; UPDATE t SET v = 0 WHERE id = 4");
+        db.refused(&define("v::numeric, id + 1 AS next", "next < 7")).assert_mentions("cease to be frozen");
+        db.run(&define("v::numeric, id + 1 AS next", "id < 6"));
+        db.assert_current(Stream::new(
+            "st",
+            "SELECT id, v::numeric, NULL::int FROM src WHERE id < 3 UNION ALL SELECT id, v, id + 1 FROM t",
+        ));
+        db.run("DROP TABLE st, t");
+    }
+}
+
+#[test]
+fn the_same_condition_is_not_let_come_to_mean_less() {
+    let db = database();
+    db.run("SET timezone = 'UTC'; CREATE TABLE t AS SELECT 9 AS k, timestamptz '2024-09-30 20:00' AS at");
+    let stream = Stream::new("st", "TABLE t");
+    db.run(&stream.call_sql("create_stream_table", "NULL, frozen_where => $$at < '2024-10-01' AND k < '10'$$"));
+    db.run("DELETE FROM t");
+    db.refused("ALTER TABLE t ALTER k TYPE text").assert_mentions("cease to be frozen");
+    db.run("SET timezone = 'Asia/Tokyo'");
+    db.refused(&stream.call_sql("create_or_replace_stream_table", "NULL")).assert_mentions("TimeZone");
+    db.refused("CALL pgtrickle.create_or_replace_stream_table_concurrently('st', 'TABLE t')")
+        .assert_mentions("TimeZone");
+    db.refresh(stream);
+    assert_eq!(db.count("st"), 1);
+}
+
+#[test]
+fn rows_freeze_only_when_they_are_current_and_safe_from_a_crash() {
+    let db = database_with(&[ROWS]);
+    db.run("SELECT pgtrickle.pause_stream_table('st_rows'); ALTER TABLE st_rows SET UNLOGGED");
+    write(&db);
+    db.refused(&ROWS.alter_sql("frozen_where => 'true'")).assert_mentions("unlogged");
+    db.run(&format!("ALTER TABLE st_rows SET LOGGED; {}", ROWS.alter_sql("frozen_where => 'true'")));
+    db.assert_current(ROWS);
+}
+
+#[test]
+fn truncations_of_two_partitions_wait_for_neither_each_other_nor_an_old_snapshot() {
+    let (db, rows) = (events(), Stream::new("st", "SELECT at, v FROM events"));
+    db.create(rows);
+    let other = db.another();
+    other.run("SET lock_timeout = '5s'; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    db.run("INSERT INTO events VALUES ('2024-02-02', 1, 5000)");
+    db.run("BEGIN; TRUNCATE events_1");
+    other.run("TRUNCATE events_2");
+    db.run("COMMIT");
+    other.run("COMMIT");
+    db.assert_incremental(rows);
+    other.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    db.run("INSERT INTO events VALUES ('2024-03-02', 1, 5000)");
+    other.run(&format!("TRUNCATE events_3; {}; COMMIT", rows.refresh_sql()));
+    db.assert_refreshes(rows);
+}
+
+#[test]
 fn frozen_rows_survive_a_dump() {
     let db = events();
     let wanted = freeze(&db, Mode::Differential);
