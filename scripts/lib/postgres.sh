@@ -67,10 +67,16 @@ find_postgres() {
 
 # Usage: extension_cargo SUBCOMMAND [ARGUMENT...]. Runs cargo on the extension, for the server
 # that find_postgres chose. Each version builds in its own target directory, so that none replaces
-# another's library. Clippy makes none, and so shares the checked dependencies.
+# another's library, and starts from a copy of another's, since most dependencies are the same.
+# Clippy makes no library, and so shares one directory.
 extension_cargo() {
-    local target=$CARGO_TARGET_DIR/pg$major
-    if [[ $1 == clippy ]]; then target=$CARGO_TARGET_DIR; fi
+    local target=$CARGO_TARGET_DIR/pg$major others=("$CARGO_TARGET_DIR"/pg*/release)
+    if [[ $1 == clippy ]]; then
+        target=$CARGO_TARGET_DIR
+    elif [[ ! -d $target && ${others[0]:-} ]]; then
+        mkdir "$target"
+        cp -a --reflink=auto "${others[0]}" "$target"
+    fi
     need_rust
     [[ ${LIBCLANG_PATH:-} ]] || need_packages libclang-dev
     [[ -f $("$pg_config" --includedir-server)/postgres.h ]] ||
