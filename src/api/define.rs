@@ -8,7 +8,7 @@ use crate::dvm::state::Churn;
 use crate::error::{Error, OrRaise, SqlState};
 use crate::frontend::survey::Obstacle;
 use crate::lifecycle::compile::Compiled;
-use crate::lifecycle::{columns, frozen_rows, late_binding, make_way, redefine, settings, storage};
+use crate::lifecycle::{columns, frozen_rows, late_binding, make_way, redefine, settings, storage, upstream};
 use crate::names::{identifier, list};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::{self, Lock};
@@ -152,8 +152,8 @@ fn accept(definition: &Definition) -> Rc<Compiled> {
 
 /// The same for the name and the mode that it is going to have.
 pub fn accept_as(definition: &Definition, name: &str, mode: Mode) -> Rc<Compiled> {
-    refresh::with_upstream([definition.id], Lock::AccessShare, |_| true);
     let compiled = Compiled::get(definition.id, Lock::RowExclusive);
+    upstream::check_no_cycle(definition.id, &compiled);
     let refuse = |why: Option<String>, hint: &str| {
         if let Some(why) = why {
             Error::new(

@@ -15,7 +15,9 @@ use crate::error::{Error, SqlState};
 use crate::lifecycle::columns::{self, Alteration};
 use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::successor::{self, Deployment};
-use crate::lifecycle::{file_swap, frozen_rows, late_binding, make_way, redefine, result_index, settings, storage};
+use crate::lifecycle::{
+    file_swap, frozen_rows, late_binding, make_way, redefine, result_index, settings, storage, upstream,
+};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::{self, Lock};
 use crate::pg::{self, Snapshot, query, relation, session, spi, transaction};
@@ -188,8 +190,9 @@ impl Deployer {
         });
         define::enter(&mut successor);
         let compiled = define::accept_as(&successor, &self.request.name(), wanted.mode);
-        if self.existing.is_none() {
-            define::set_fillfactor(successor.result, define::fillfactor(&compiled));
+        match &self.existing {
+            Some(existing) => upstream::check_no_cycle(existing.id, &compiled),
+            None => define::set_fillfactor(successor.result, define::fillfactor(&compiled)),
         }
         Definition::lock(successor.id);
         storage::prepare(&compiled);
@@ -287,8 +290,9 @@ impl Deployer {
 
     fn take_definition(&self, definition: &Definition) {
         definition.store();
-        refresh::with_upstream([definition.id], Lock::AccessShare, |_| true);
-        storage::prepare(&Compiled::get(definition.id, Lock::RowExclusive));
+        let compiled = Compiled::get(definition.id, Lock::RowExclusive);
+        upstream::check_no_cycle(definition.id, &compiled);
+        storage::prepare(&compiled);
     }
 
     fn take_files(&self, definition: &Definition, successor: &Definition, alteration: &Alteration) -> Counts {

@@ -4,7 +4,7 @@
 //! over it, so there it waits only a moment. The next refresh, or the drop of the old relation, then does it.
 
 use super::compile::Compiled;
-use super::{make_way, redefine, settings};
+use super::{make_way, redefine, settings, upstream};
 use crate::catalog::{self, Build, Definition};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::lock::{self, Lock};
@@ -99,7 +99,10 @@ fn follow(found: &Definition) -> Result<()> {
         if let Some(definition) = Definition::find(found.id).filter(|now| now.is_late_binding && reads_another(now)) {
             let before = redefine::if_in_order(&definition);
             let rebind = || redefine::rebind(&definition, &definition.query, before.as_ref(), Compiled::means_the_same);
-            redefine::then_refill(|| redefine::as_its_creator(&definition, rebind));
+            redefine::then_refill(|| {
+                redefine::as_its_creator(&definition, rebind);
+                upstream::check_no_cycle(found.id, &Compiled::get(found.id, Lock::RowExclusive));
+            });
         }
     };
     pg::subtransaction(attempt).map_err(|error| {

@@ -25,3 +25,4 @@ pub mod state_tables;
 mod statistics;
 pub mod storage;
 pub mod successor;
+pub mod upstream;

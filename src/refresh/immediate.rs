@@ -1,7 +1,6 @@
 //! IMMEDIATE mode. A transaction applies its changes only as it commits, so that it holds no lock
 //! on a stream table while it is open. Until then, it reads the table with those changes.
 
-use super::order::with_upstream;
 use super::request::Cause;
 use super::standing::{Standing, is_cancel, is_stopped, owner_may_trigger, stop};
 use super::tidy::{has_scheduler, tidy};
@@ -11,6 +10,7 @@ use crate::capture::{self, StreamTables};
 use crate::catalog::{self, Definition};
 use crate::error::{Error, OrRaise, SqlState};
 use crate::lifecycle::compile::Compiled;
+use crate::lifecycle::upstream::with_upstream;
 use crate::pg::hooks::Event;
 use crate::pg::lock::{self, Lock};
 use crate::pg::{self, Local, Snapshot, transaction};

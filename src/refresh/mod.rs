@@ -6,11 +6,11 @@
 
 mod announce;
 mod culprit;
+mod diamonds;
 pub mod fresh;
 pub mod immediate;
 pub mod inspect;
 mod on_demand;
-mod order;
 mod request;
 mod result;
 mod side_by_side;
@@ -21,4 +21,3 @@ mod together;
 
 pub use announce::announce;
 pub use on_demand::{Scheduled, by_hand, scheduled, take_rows};
-pub use order::with_upstream;

@@ -1,7 +1,6 @@
 //! Refreshes by hand, and for the scheduler.
 
 use super::immediate;
-use super::order::with_upstream;
 use super::request::Cause;
 use super::result::Change;
 use super::tidy::{has_scheduler, tidy};
@@ -12,6 +11,7 @@ use crate::catalog::{Build, Definition};
 use crate::dvm::state::Counts;
 use crate::host::pending::backlog;
 use crate::lifecycle::compile::Compiled;
+use crate::lifecycle::upstream::with_upstream;
 use crate::lifecycle::{late_binding, restore, storage};
 use crate::pg::lock::Lock;
 use crate::pg::{Oid, Relation, Snapshot, transaction};

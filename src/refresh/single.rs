@@ -1,7 +1,7 @@
 //! Refreshes one stream table, which is locked and prepared, under a given snapshot.
 
 use super::culprit;
-use super::order::is_in_diamond;
+use super::diamonds::is_in_diamond;
 use super::request::{Cause, Request};
 use super::result::Change;
 use crate::batch::Value;

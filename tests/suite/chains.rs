@@ -35,6 +35,17 @@ fn a_cycle_is_refused_and_shown() {
 }
 
 #[test]
+fn neither_a_deployment_nor_a_name_that_passes_on_makes_a_cycle() {
+    let (db, second) = (database(), Stream::new("second", "SELECT id FROM first"));
+    db.run("SELECT pgtrickle.create_stream_table('first', 'SELECT id FROM src', 'manual', late_binding => true)");
+    db.create(second);
+    db.refused("CALL pgtrickle.create_or_replace_stream_table_concurrently('first', 'TABLE second')")
+        .assert_mentions("public.first reads public.second reads public.first");
+    db.run("ALTER TABLE src RENAME TO old; ALTER TABLE second RENAME TO src; DELETE FROM old WHERE id < 9");
+    db.assert_refreshes(Stream::new("src", "SELECT id FROM old"));
+}
+
+#[test]
 fn a_cycle_made_by_replacing_a_view_is_refused() {
     let db = database();
     db.run("CREATE VIEW input AS SELECT id FROM src");
