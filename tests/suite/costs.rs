@@ -95,6 +95,20 @@ fn a_hot_key_is_not_read_again() {
 }
 
 #[test]
+fn rows_that_one_join_drops_are_not_multiplied_by_another() {
+    let db = library();
+    db.run("CREATE TABLE visit AS SELECT g % 400 AS clerk, g % 60 AS minutes FROM generate_series(1, 20000) g");
+    db.run(
+        "CREATE INDEX ON visit (clerk); DELETE FROM branch WHERE id <> 1; UPDATE loan SET clerk = id % 400; ANALYZE",
+    );
+    assert_cheap(
+        &db,
+        "SELECT town, sum(l.member / (minutes + 1)) FROM loan l JOIN visit USING (clerk) JOIN branch b ON b.id = l.branch GROUP BY 1",
+        "UPDATE loan SET member = member + 1 WHERE id < 200 AND (branch <> 1 OR id = 1)",
+    );
+}
+
+#[test]
 fn no_call_reads_its_group_again() {
     let db = library();
     for calls in [

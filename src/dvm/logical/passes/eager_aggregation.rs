@@ -77,6 +77,20 @@ fn factor(tree: &mut OpTree, aggregate: &Aggregate, steps: &mut Vec<Op>, many: &
     factored
 }
 
+/// Those of the rows that match the split's one. In a join, that is asked of the input that decides it, before the
+/// others can multiply its rows.
+fn with_a_match(tree: &mut OpTree, rows: NodeId, split: &Split) -> NodeId {
+    let (node, mut inputs) = (&tree[rows], tree[rows].inputs.clone());
+    let read = Columns::from_iter(split.on.iter().flat_map(|on| on.columns.intersection(&node.columns).cloned()));
+    match (node.op.clone(), inputs.iter().position(|input| read.is_subset(&tree[*input].columns))) {
+        (Op::Join(on), Some(deciding)) if !split.on.iter().any(Expr::may_fail) => {
+            inputs[deciding] = with_a_match(tree, inputs[deciding], split);
+            tree.add(Op::Join(on), inputs)
+        }
+        _ => tree.add(Op::Semi(Match::Semi, split.on.clone()), [rows, split.one]),
+    }
+}
+
 impl Stage {
     fn new(tree: &mut OpTree, aggregate: &Aggregate, mut steps: Vec<Op>, split: Split) -> Option<Self> {
         let many = &tree[split.many].columns.clone();
@@ -177,7 +191,7 @@ impl Stage {
 
         let is_guarded = !matches!(split.role, Role::Kept | Role::Full) && pushed.values().any(Expr::may_fail);
         let mut rows = match is_guarded {
-            true => tree.add(Op::Semi(Match::Semi, split.on.clone()), [split.many, split.one]),
+            true => with_a_match(tree, split.many, &split),
             false => split.many,
         };
         rows = tree.map(rows, pushed.iter().map(|(column, expr)| (below[column].clone(), expr.clone())).collect());
