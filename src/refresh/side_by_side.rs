@@ -71,6 +71,8 @@ pub fn apply(stale: &StreamTables) -> bool {
             && plan(compiled).commutes()
             && !storage.has_other_constraint
             && !storage.has_users_triggers
+            // Only the frontier tells an old transaction that rows have frozen since it began.
+            && !compiled.frozen.as_ref().is_some_and(|frozen| frozen.reads_clock)
             && compiled.upstream.iter().all(follows)
     };
     let Some(all) = stale.keys().map(|id| prepared(*id).filter(can_join)).collect::<Option<Vec<_>>>() else {
