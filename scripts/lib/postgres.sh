@@ -73,8 +73,8 @@ extension_cargo() {
     local target=$CARGO_TARGET_DIR/pg$major others=("$CARGO_TARGET_DIR"/pg*/release)
     if [[ $1 == clippy ]]; then
         target=$CARGO_TARGET_DIR
-    elif [[ ! -d $target && ${others[0]:-} ]]; then
-        mkdir "$target"
+    elif [[ ! -d $target/release && ${others[0]:-} ]]; then
+        mkdir -p "$target"
         cp -a --reflink=auto "${others[0]}" "$target"
     fi
     need_rust
