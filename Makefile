@@ -1,11 +1,11 @@
 # Each target installs what it is missing. PG_MAJOR=15..18 or PG_CONFIG=/path/to/pg_config picks
 # the PostgreSQL; docs/install.md has the details.
 
-.PHONY: help demo monitor flights dbt test test-all test-random test-package soak fuzz bench lint \
-	install package
+.PHONY: help demo monitor flights dbt test test-all test-random test-package test-citus \
+	test-timescaledb soak fuzz bench lint install package
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Time stream tables against materialized views, then follow a live load
 	examples/pgbench/demo
@@ -32,6 +32,12 @@ test-random: ## Check random queries under random changes, at length
 
 test-package: package ## Run the examples and an upgrade from the .deb, the tarball and a fresh clone
 	scripts/test-package
+
+test-citus: ## Test on a Citus cluster; Citus must be installed
+	scripts/test citus
+
+test-timescaledb: ## Test over hypertables; TimescaleDB must be installed
+	scripts/test timescaledb
 
 soak: ## Run writers, cancels and crashes for 15 minutes
 	scripts/test soak

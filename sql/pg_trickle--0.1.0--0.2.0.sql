@@ -35,6 +35,14 @@ ALTER TABLE pgtrickle_internal.definitions
     ADD late_binding boolean NOT NULL DEFAULT false,
     ADD channels text; -- a JSON object of its subscriptions, each with when it was made
 
+-- On Citus's coordinator: where a stream table has parts on the workers, as JSON.
+CREATE TABLE pgtrickle_internal.sites (id bigint PRIMARY KEY, sites text NOT NULL) WITH (fillfactor = 20);
+
+-- On a worker: answers the coordinator's request for one shard.
+CREATE FUNCTION pgtrickle_internal.part(shard regclass, request text) RETURNS SETOF text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pgt_part';
+GRANT EXECUTE ON FUNCTION pgtrickle_internal.part TO PUBLIC;
+
 -- These functions gain two arguments, and keep their grants.
 DO $$
 DECLARE
@@ -266,6 +274,9 @@ BEGIN
         FROM (
             SELECT format('CREATE ON SCHEMA %I', nspname), nspacl, nspowner
             FROM pg_namespace WHERE nspname IN ('pgtrickle', 'pgtrickle_internal')
+            UNION ALL
+            SELECT format('ALL ON %s', oid::regclass), relacl, relowner
+            FROM pg_class WHERE oid = 'pgtrickle_internal.sites'::regclass
             UNION ALL
             SELECT format('ALL ON FUNCTION %s', oid::regprocedure), coalesce(proacl, acldefault('f', proowner)), proowner
             FROM pg_proc

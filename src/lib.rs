@@ -16,6 +16,8 @@ pub mod capture;
 #[cfg(feature = "server")]
 pub mod catalog;
 #[cfg(feature = "server")]
+pub mod citus;
+#[cfg(feature = "server")]
 pub mod frontend;
 #[cfg(feature = "server")]
 pub mod host;

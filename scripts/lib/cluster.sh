@@ -8,7 +8,8 @@
 as_server_user() (
     cd /
     if ((EUID == 0)); then
-        exec setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups "$@"
+        # Citus's nodes are clients of one another, and look for certificates there.
+        HOME=/ exec setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups "$@"
     fi
     exec "$@"
 )
@@ -80,11 +81,15 @@ create_cluster() {
 listen_addresses = '127.0.0.1'
 port = $port
 unix_socket_directories = '"$instance/run"'
-shared_preload_libraries = 'pg_trickle'
+shared_preload_libraries = '${PGT_ENGINE:+$PGT_ENGINE,}pg_trickle'
 shared_buffers = ${PGT_SHARED_BUFFERS:-$(shared_buffers)}
 max_prepared_transactions = 16
 max_worker_processes = 32
 EOF
+    if [[ ${PGT_ENGINE:-} == citus ]]; then
+        printf '%s\n' 'wal_level = logical' 'max_prepared_transactions = 200' "citus.local_hostname = '127.0.0.1'" \
+            >>"$instance/run/data/postgresql.conf"
+    fi
     echo "$port" >"$instance/run/port"
 }
 

@@ -65,6 +65,12 @@ find_postgres() {
     fi
 }
 
+# Usage: need_engine EXTENSION. Fails unless the server that find_postgres chose has it.
+need_engine() {
+    [[ -f $("$pg_config" --sharedir)/extension/$1.control ]] ||
+        die "the PostgreSQL of $pg_config has no $1; install it there, or set PG_CONFIG to one that has it"
+}
+
 # Usage: extension_cargo SUBCOMMAND [ARGUMENT...]. Runs cargo on the extension, for the server
 # that find_postgres chose. Each version builds in its own target directory, so that none replaces
 # another's library, and starts from a copy of another's, since most dependencies are the same.

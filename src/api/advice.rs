@@ -2,9 +2,10 @@
 
 use super::define;
 use crate::catalog::{self, Definition};
+use crate::citus;
 use crate::error::{Error, OrRaise};
 use crate::lifecycle::compile::Compiled;
-use crate::lifecycle::{columns, redefine};
+use crate::lifecycle::{columns, redefine, storage};
 use crate::names::{INTERNAL, list};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::Lock;
@@ -28,7 +29,12 @@ pub fn on_cost(compiled: &Compiled, name: Option<&str>) -> Vec<Error> {
         let remark = Error::remark(format!("refreshes of {name} will {}", cliff.effect));
         cliff.remedy.into_iter().fold(remark, Error::hint)
     });
-    whole.into_iter().chain(part).map(Error::remark).chain(cliffs).collect()
+    let pieces = compiled.sharing.iter().flat_map(|sharing| &sharing.pieces);
+    let copy = pieces.into_iter().any(|piece| piece.is_copy).then(|| {
+        Error::remark(format!("the coordinator will keep a copy of the distributed rows that {title} reads"))
+            .hint("Group or partition by the distribution column, or use aggregates that can be added up.")
+    });
+    whole.into_iter().chain(part).map(Error::remark).chain(cliffs).chain(copy).collect()
 }
 
 pub fn on_policies(compiled: &Compiled, name: Option<&str>) -> Vec<Error> {
@@ -57,13 +63,19 @@ pub fn validate(call: &Call) -> Output {
     transaction::require_writable("validate_query()");
     let sql = call.required_text(0, "query");
     let findings =
-        transaction::rolled_back(|| findings(&Compiled::uncached(on_trial(&sql).id))).unwrap_or_else(|error| {
+        transaction::rolled_back(|| findings(&storage::shared_out(on_trial(&sql).id))).unwrap_or_else(|error| {
             if !error.state.may_be_avoidable() {
                 error.raise();
             }
             vec![finding("query", with_hint(&error), "ERROR")]
         });
     Output::Rows(findings.iter().map(|row| row.iter().map(|words| text::value(words).into_owned()).collect()).collect())
+}
+
+/// Whether a query reads any of Citus's tables.
+pub fn reads_shards(sql: &str) -> bool {
+    let reads = || Compiled::uncached(on_trial(sql).id).sharing.is_some();
+    citus::tables::is_loaded() && transaction::rolled_back(reads).or_raise()
 }
 
 /// A stream table of the current role's, with neither rows nor capture.

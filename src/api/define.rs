@@ -4,10 +4,12 @@ use super::arguments::Arguments;
 use super::{advice, owned, require_owner};
 use crate::capture;
 use crate::catalog::{self, Build, Definition, Failures, Frontier, Mode};
+use crate::citus::exchange;
 use crate::dvm::state::Churn;
 use crate::error::{Error, OrRaise, SqlState};
 use crate::frontend::survey::Obstacle;
 use crate::lifecycle::compile::Compiled;
+use crate::lifecycle::distribution::{self, Sharing};
 use crate::lifecycle::{columns, frozen_rows, late_binding, make_way, redefine, settings, storage, upstream};
 use crate::names::{identifier, list};
 use crate::pg::call::{Call, Output};
@@ -91,20 +93,7 @@ pub fn create(call: &Call, if_exists: IfExists) -> Output {
 
 /// A definition with the default options, and as yet no table.
 pub fn blank(sql: &str) -> Definition {
-    Definition {
-        id: 0,
-        result: 0,
-        view: 0,
-        query: sql.into(),
-        schedule: None,
-        mode: Mode::Auto,
-        is_suspended: false,
-        is_atomic: true,
-        settings: settings::of_session(),
-        frozen_where: None,
-        is_late_binding: false,
-        channels: Default::default(),
-    }
+    Definition { settings: settings::of_session(), ..Definition::blank(sql) }
 }
 
 /// Puts a new stream table, which has its table and its view, in the catalog.
@@ -117,12 +106,13 @@ pub fn enter(definition: &mut Definition) {
 
 pub fn fillfactor(compiled: &Compiled) -> u8 {
     let is_grouped = compiled.plan.as_ref().is_ok_and(|plan| plan.churn() == Churn::Groups);
-    let rows = || compiled.as_owner(|| pg::view::estimate(compiled.definition.view));
+    let rows = || compiled.as_owner(|| compiled.estimated_rows());
     if is_grouped { Churn::Groups } else { Churn::Scattered }.fillfactor(rows)
 }
 
 pub fn set_fillfactor(table: Oid, percent: u8) {
-    catalog::quietly(|| spi::execute(&format!("ALTER TABLE {} SET (fillfactor = {percent})", relation::name(table))));
+    let alter = || spi::execute(&format!("ALTER TABLE {} SET (fillfactor = {percent})", relation::name(table)));
+    exchange::with_one_connection_each(|| catalog::quietly(alter));
 }
 
 pub fn create_new(Request { schema, table, sql, .. }: &Request, options: &Arguments, initialize: bool) -> Definition {
@@ -137,12 +127,19 @@ pub fn create_new(Request { schema, table, sql, .. }: &Request, options: &Argume
         definition.view = redefine::store_view(query, table, definition.result);
     });
     enter(&mut definition);
+    distribute(&definition);
     let percent = fillfactor(&accept(&definition));
     // The server prunes a page at each visit once it is over its fillfactor, so the fill stays below that.
     set_fillfactor(definition.result, percent.min(LOADED_FILLFACTOR));
     settle(&definition, initialize || definition.mode == Mode::Immediate);
     set_fillfactor(definition.result, percent);
     definition
+}
+
+/// Leaves a new stream table's rows to Citus's workers, if they can keep them.
+fn distribute(definition: &Definition) {
+    let compiled = Compiled::get(definition.id, Lock::RowExclusive);
+    compiled.sharing.iter().filter(|_| definition.mode != Mode::Immediate).for_each(Sharing::distribute);
 }
 
 /// Refuses a query that the mode cannot take, and says what a refresh will cost.
@@ -152,7 +149,8 @@ fn accept(definition: &Definition) -> Rc<Compiled> {
 
 /// The same for the name and the mode that it is going to have.
 pub fn accept_as(definition: &Definition, name: &str, mode: Mode) -> Rc<Compiled> {
-    let compiled = Compiled::get(definition.id, Lock::RowExclusive);
+    let compiled = storage::shared_out(definition.id);
+    compiled.check_distribution().or_raise();
     upstream::check_no_cycle(definition.id, &compiled);
     let refuse = |why: Option<String>, hint: &str| {
         if let Some(why) = why {
@@ -323,6 +321,7 @@ pub fn repair(call: &Call) -> Output {
     transaction::next_command();
     let compiled = Compiled::get(definition.id, Lock::RowExclusive);
     Definition::lock(definition.id);
+    distribution::remove_parts(definition.id);
     storage::repair(&compiled);
     refresh::by_hand(definition.id, |_, _| Output::Nothing)
 }

@@ -6,10 +6,10 @@
 
 use super::arguments::Arguments;
 use super::define::{self, Request};
-use super::require_owner;
+use super::{advice, require_owner};
 use crate::capture;
 use crate::catalog::history::Entry;
-use crate::catalog::{self, Action, Definition, Frontier, Mode, Reader};
+use crate::catalog::{self, Action, Definition, Frontier, Mode, Reader, Site};
 use crate::dvm::state::Counts;
 use crate::error::{Error, SqlState};
 use crate::lifecycle::columns::{self, Alteration};
@@ -161,6 +161,11 @@ impl Deployer {
         if bound.is_some_and(|existing| has_plan(&existing) && define::has_query(&existing, sql)) {
             return Step::Settle;
         }
+        if advice::reads_shards(sql)
+            || self.existing.as_ref().is_some_and(|existing| !Site::all(existing.id).is_empty())
+        {
+            return self.deploy_at_once();
+        }
         let mode = if wanted.mode == Mode::Immediate { Mode::Differential } else { wanted.mode };
         let mut successor = Definition {
             mode,
@@ -197,6 +202,18 @@ impl Deployer {
         Definition::lock(successor.id);
         storage::prepare(&compiled);
         Step::Fill
+    }
+
+    /// Parts on Citus's workers cannot pass from one stream table to another.
+    fn deploy_at_once(&self) -> Step {
+        let Request { sql, options, .. } = &self.request;
+        let notice = Error::remark(format!("others will wait while {} is filled", self.request.name()));
+        pg::notice(notice.detail("It reads Citus's tables, and so is deployed in one transaction."));
+        match self.existing.clone() {
+            Some(existing) => define::change(existing, Some(sql.clone()), options, true),
+            None => drop(define::create_new(&self.request, options, true)),
+        }
+        Step::Finish
     }
 
     fn alteration(&self, existing: &Definition) -> Alteration {

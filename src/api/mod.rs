@@ -24,8 +24,8 @@ use crate::pg::call::{Call, Output};
 use crate::pg::hooks::{self, Event};
 use crate::pg::relation::{self, Privilege};
 use crate::pg::utility::Handlers;
-use crate::pg::{self, query, session};
-use crate::{capture, parallel_worker, refresh, settings, sql_functions};
+use crate::pg::{self, query, session, text};
+use crate::{capture, citus, parallel_worker, refresh, settings, sql_functions};
 
 sql_functions! {
     pgt_create => |call| define::create(call, define::IfExists::Fail),
@@ -56,6 +56,7 @@ sql_functions! {
     pgt_scheduler_stats => health::scheduler_stats,
     pgt_restored => |_| (restore::adopt_rows(), Output::Nothing).1,
     pgt_definition => |_| Output::Nothing,
+    pgt_part => part,
     pgt_upgrade => upgrade::upgrade,
     pgt_written_row => |_| Output::Word(0),
     pgt_written_row_subscript => |_| Output::Word(pg::written_row::routines()),
@@ -105,6 +106,13 @@ fn load() {
     pg::explain::install();
     capture::install();
     refresh::immediate::install();
+    if citus::tables::detect() {
+        pg::planner::install(pg::planner::Handlers {
+            called_once: citus::exchange::FUNCTION,
+            wants_tables: refresh::fresh::is_wanted,
+            table: refresh::fresh::refuse_shards,
+        });
+    }
     crate::scheduler::init();
 }
 
@@ -112,6 +120,15 @@ fn on_event(event: Event) {
     catalog::on_event(event);
     refresh::immediate::on_event(event);
     capture::on_event(event);
+}
+
+fn part(call: &Call) -> Output {
+    call.return_rows(|send| {
+        refresh::part::answer(call.oid(0), &call.required_text(1, "request"), &mut |answer| {
+            send(&[text::value(&serde_json::to_string(&answer).expect("it can be written"))])
+        })
+    });
+    Output::Nothing
 }
 
 /// The stream table that the first argument names.

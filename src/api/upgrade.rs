@@ -22,7 +22,7 @@ pub fn upgrade(_: &Call) -> Output {
             });
             definition.store();
             protection::revoke_all(definition.view);
-            extension::tie(definition.view, definition.result);
+            definition.tie();
             capture::triggers::renew(definition.id);
             // Its refreshes have been failing for want of this update.
             Failures::clear(definition.id);

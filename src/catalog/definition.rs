@@ -3,7 +3,7 @@
 use super::table::{self, CatalogTable, oid_value, word};
 use crate::batch::{Row, Value};
 use crate::error::{Error, SqlState};
-use crate::pg::{IndexScan, Oid, Snapshot, Timestamp, lock, relation, text};
+use crate::pg::{IndexScan, Oid, Snapshot, Timestamp, extension, lock, relation, text};
 use std::collections::BTreeMap;
 
 pub(super) const DEFINITIONS: CatalogTable = CatalogTable("definitions", "definitions_pkey");
@@ -54,7 +54,28 @@ pub struct Definition {
     pub channels: BTreeMap<String, Timestamp>,
 }
 
+/// Among the settings of a part on a worker of Citus: what it was made from.
+const PART_OF: &str = "part of";
+
 impl Definition {
+    /// With the default options, and as yet no table and no settings.
+    pub fn blank(sql: &str) -> Self {
+        Self {
+            id: 0,
+            result: 0,
+            view: 0,
+            query: sql.into(),
+            schedule: None,
+            mode: Mode::Auto,
+            is_suspended: false,
+            is_atomic: true,
+            settings: BTreeMap::new(),
+            frozen_where: None,
+            is_late_binding: false,
+            channels: BTreeMap::new(),
+        }
+    }
+
     fn from_row(row: Row) -> Self {
         let text = |column: usize| text::of(&row[column]).unwrap_or_default();
         Self {
@@ -171,6 +192,25 @@ impl Definition {
     /// Whether writers maintain it.
     pub fn is_immediate(&self) -> bool {
         self.mode == Mode::Immediate && !self.is_suspended
+    }
+
+    pub fn mark_as_part(&mut self, design: &str) {
+        self.settings.insert(PART_OF.into(), design.into());
+    }
+
+    pub fn is_part(&self) -> bool {
+        self.settings.contains_key(PART_OF)
+    }
+
+    /// Has the server drop its view with its table, and its table with its view. The table of a part may be a
+    /// shard, which has to outlast all else.
+    pub fn tie(&self) {
+        if self.is_part() {
+            extension::untie(self.view);
+            extension::drop_with(self.view, self.result);
+        } else {
+            extension::tie(self.view, self.result);
+        }
     }
 
     /// Qualified, and quoted where it has to be.

@@ -8,12 +8,14 @@ pub mod dump;
 mod frontier;
 pub mod history;
 pub mod settled;
+mod sites;
 mod table;
 
 pub use build::{Build, Dependencies, Reader, Spreads, dependencies, dependencies_under, dependents, set_dependencies};
 pub use definition::{Definition, Mode};
 pub use frontier::{Frontier, Histogram, Position, Statistics};
 pub use history::{Action, Failures, record_death, record_failure};
+pub use sites::Site;
 pub use table::{CatalogTable, oid_value};
 
 use crate::error::{Error, Result, SqlState};
@@ -50,10 +52,10 @@ pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
     IS_MAINTAINING.during(true, || session::with_settings([("client_min_messages", "warning")], work))
 }
 
-/// Runs DDL of ours as the extension's owner. `work` must evaluate nothing that a user wrote.
+/// Runs DDL of ours as the extension's owner, and on this node alone. `work` must evaluate nothing that a user wrote.
 pub fn maintain<T>(work: impl FnOnce() -> T) -> T {
     let owner = relation::owner(definition::DEFINITIONS.oid()).expect("the catalog has an owner");
-    session::as_role(owner, || quietly(work))
+    session::as_role(owner, || session::with_settings([("citus.enable_ddl_propagation", "off")], || quietly(work)))
 }
 
 static HAS_MATCHED: Local<bool> = Local::new(false);

@@ -4,7 +4,7 @@
 //! valid wherever those are in scope, and is never looked into again.
 
 use super::kernel::Kernel;
-use super::types::{Column, Columns, Type};
+use super::types::{Column, Columns, Family, Type};
 use crate::names::list;
 use std::fmt::{self, Display};
 use std::rc::Rc;
@@ -147,6 +147,13 @@ impl Expr {
             paths: Vec::new(),
             shape: None,
         }
+    }
+
+    /// The mean of some values, from their sum as the mean's type and their count.
+    pub fn mean(total: &Column, count: &Column) -> Self {
+        // A mean is never negative zero.
+        let zero = if total.ty.family == Family::Float8 { " + 0" } else { "" };
+        Self::new(format_args!("({total}{zero}) / {count}"), &total.ty, [total, count])
     }
 
     /// Marks an expression of our own as one that cannot fail.

@@ -1,7 +1,8 @@
 //! Gives a stream table the columns of a new query. They are matched to the old by name.
 
-use super::{frozen_rows, storage};
+use super::{distribution, frozen_rows, storage};
 use crate::catalog::{self, Definition};
+use crate::citus::exchange;
 use crate::dvm::types::Type;
 use crate::error::{Error, SqlState};
 use crate::host::direct::has_users_triggers;
@@ -98,12 +99,14 @@ impl Alteration {
         if !actions.is_empty() {
             let alter =
                 || catalog::quietly(|| spi::execute(&format!("ALTER TABLE {} {actions}", relation::name(table))));
-            pg::catch(|| session::with_safe_path(alter)).unwrap_or_else(|error| match error.state {
-                SqlState::DEPENDENT_OBJECTS => {
-                    error.hint("Keep that column in the query, or first change what depends on it.").raise()
-                }
-                _ => error.raise(),
-            });
+            pg::catch(|| session::with_safe_path(|| exchange::with_one_connection_each(alter))).unwrap_or_else(
+                |error| match error.state {
+                    SqlState::DEPENDENT_OBJECTS => {
+                        error.hint("Keep that column in the query, or first change what depends on it.").raise()
+                    }
+                    _ => error.raise(),
+                },
+            );
         }
     }
 
@@ -131,6 +134,9 @@ impl Alteration {
 
     /// Alters the stream table, as its owner. With `keeps_values`, a retyped column holds what it should already.
     pub fn apply(&self, definition: &Definition, keeps_values: bool) {
+        if !self.is_empty() {
+            distribution::remove_parts(definition.id);
+        }
         let frozen =
             if self.dropped.is_empty() && self.retyped.is_empty() { 0 } else { frozen_rows::count(definition) };
         if frozen > 0 {

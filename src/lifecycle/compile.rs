@@ -2,6 +2,7 @@
 //! from changes: the definition, a table, its statistics, a function, or anyone's rights.
 
 use super::blame::{blaming, blaming_as, warn_of_bug};
+use super::distribution::Sharing;
 use super::statistics::FrozenStatistics;
 use super::{result_key, settings, state_tables};
 use crate::batch::codec::Field;
@@ -35,6 +36,8 @@ pub struct Compiled {
     pub owner: Oid,
     /// Without one, every refresh is a recompute.
     pub plan: Result<Plan, Obstacle>,
+    /// What is left to Citus's workers, if it reads their tables.
+    pub sharing: Option<Sharing>,
     /// Of the stream table's columns.
     pub types: Vec<Rc<Type>>,
     pub locator: Locator,
@@ -64,8 +67,8 @@ pub struct Compiled {
     pub is_parallel_safe: bool,
     /// Its plan checks the text that it makes times of, and fails while that says `now` or the like.
     pub parses_times: bool,
-    /// The query itself would not do for the plan: it has no such check, or calls a function that may take
-    /// snapshots of its own.
+    /// The query itself would not do for the plan: it has no such check, or a function in it or Citus may take
+    /// other snapshots.
     pub needs_its_plan: bool,
     /// A call whose result depends on the order in which it happens to get its rows.
     pub unordered_call: Option<String>,
@@ -167,6 +170,10 @@ impl Compiled {
         survey::survey(definition.view, owner, &text_search, |mut survey, query| {
             // Refreshes read the log and state, which bypass rights, so have the server check them.
             view::check_rights(definition.view);
+            let mut sharing = Sharing::of(&definition, owner, &survey);
+            if sharing.is_some() && survey.parses_times {
+                survey.obstacles.insert(Obstacle::NoRule("a time that is made of text on Citus".into()));
+            }
             let uncapturable = survey.sources.iter().find(|(_, source)| !source.may_capture).map(|((oid, _), _)| *oid);
             if let Some(name) = uncapturable.map(relation::name) {
                 survey
@@ -175,16 +182,17 @@ impl Compiled {
                 survey.sources.retain(|_, source| source.may_capture);
             }
             let statistics = FrozenStatistics::of(definition.id);
-            let plan = survey.obstacles.first().cloned().map_or_else(|| plan(&definition, query, &statistics), Err);
-            Self::assemble(definition, owner, (plan, statistics.into_spreads()), survey, uncapturable)
+            let plan = || plan(&definition, query, &statistics, sharing.as_mut());
+            let plan = survey.obstacles.first().cloned().map_or_else(plan, Err);
+            Self::assemble(definition, owner, (plan, statistics.into_spreads(), sharing), survey, uncapturable)
         })
     }
 
     fn assemble(
         definition: Definition,
         owner: Oid,
-        (mut plan, spreads): (Result<Plan, Obstacle>, Spreads),
-        survey: Survey,
+        (mut plan, spreads, mut sharing): (Result<Plan, Obstacle>, Spreads, Option<Sharing>),
+        mut survey: Survey,
         uncapturable: Option<Oid>,
     ) -> Self {
         let types = check_columns(&definition);
@@ -199,16 +207,18 @@ impl Compiled {
         if definition.mode == Mode::Full && plan.is_ok() {
             plan = Err(Obstacle::NoRule("refresh mode FULL".into()));
         }
-        let (sources, scans) = match &plan {
-            Ok(plan) => scans(plan),
-            Err(_) => {
-                (survey.sources.iter().map(|(id, source)| (*id, source.attributes.clone())).collect(), BTreeMap::new())
-            }
-        };
+        let surveyed = survey.sources.iter().map(|(id, source)| (*id, source.attributes.clone()));
+        let (mut sources, scans) = plan.as_ref().map_or_else(|_| (surveyed.clone().collect(), Scans::new()), scans);
+        if let Some(sharing) = &mut sharing {
+            sharing.settle(plan.is_ok());
+            survey.relations.extend(sources.keys().map(|(table, _)| table));
+            sources.extend(surveyed.filter(|((table, _), _)| sharing.reads(*table)));
+        }
         let is_unlogged = |oid: &Oid| Relation::open(*oid, Lock::AccessShare).is_unlogged();
         let build = Build {
             fingerprint: fingerprint(&survey.signature, plan.as_ref().ok()),
             is_always_due: survey.reads_clock
+                || sharing.is_some()
                 || may_thaw
                 || survey.parses_times && plan.is_err()
                 || survey.obstacles.iter().any(|obstacle| !matches!(obstacle, Obstacle::NoRule(_))),
@@ -249,7 +259,8 @@ impl Compiled {
             build,
             is_parallel_safe: survey.is_parallel_safe,
             parses_times: survey.parses_times,
-            needs_its_plan: survey.parses_times || survey.inlined_calls > 0,
+            needs_its_plan: survey.parses_times || survey.inlined_calls > 0 || sharing.is_some(),
+            sharing,
             unordered_call: survey.unordered_call,
             statements: StatementsByPurpose::default(),
             storage: OnceCell::new(),
@@ -320,9 +331,25 @@ impl Compiled {
         self.storage.get().expect("the storage has been prepared")
     }
 
+    /// Whether it is a distributed table, all of whose rows are on Citus's workers.
+    pub fn is_in_shards(&self) -> bool {
+        self.sharing.as_ref().is_some_and(Sharing::is_in_shards)
+    }
+
+    /// By the server's planner. Citus has no estimate, and may not be able to plan the query as it was written.
+    pub fn estimated_rows(&self) -> f64 {
+        if self.sharing.is_some() { 0.0 } else { view::estimate(self.definition.view) }
+    }
+
+    /// Fails if it is distributed, and Citus's workers cannot maintain its shards.
+    pub fn check_distribution(&self) -> crate::error::Result<()> {
+        self.sharing.as_ref().map_or(Ok(()), |sharing| sharing.check_fit(|| self.why_recomputed()))
+    }
+
     /// Why the stream table cannot be IMMEDIATE.
     pub fn why_not_immediate(&self) -> Option<String> {
         match &self.plan {
+            _ if self.sharing.is_some() => Some("it reads Citus's tables, whose writers commit on other nodes".into()),
             _ if self.parses_times => Some("it makes a time of text, which could say \"now\"".into()),
             Ok(_) | Err(Obstacle::NoRule(_)) => self.build.is_always_due.then(|| "it reads the clock".into()),
             Err(_) => self.why_recomputed(),
@@ -331,6 +358,7 @@ impl Compiled {
 
     /// Fails if DDL or a change of rights has made an IMMEDIATE table what creation would refuse.
     pub fn check_fit(&self) -> crate::error::Result<()> {
+        self.check_distribution()?;
         let Some(why) = self.why_not_immediate().filter(|_| self.definition.is_immediate()) else { return Ok(()) };
         let message = format!("stream table {} can no longer be IMMEDIATE: {why}", self.definition.name());
         Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message).hint("Undo that, or use refresh mode AUTO."))
@@ -345,6 +373,7 @@ impl Compiled {
     pub fn why_recomputed(&self) -> Option<String> {
         Some(match self.plan.as_ref().err()? {
             _ if self.definition.mode == Mode::Full => "its refresh mode is FULL".into(),
+            _ if self.sharing.as_ref().is_some_and(|sharing| !sharing.pieces.is_empty()) => return None,
             Obstacle::Unseen(what) => format!("changes cannot be seen in {what}"),
             Obstacle::Clock(what) => format!("it reads {what} within a call"),
             Obstacle::Policy(what) => format!("{what} applies to its owner"),
@@ -353,22 +382,31 @@ impl Compiled {
     }
 }
 
-fn plan(definition: &Definition, query: survey::Expanded, statistics: &FrozenStatistics) -> Result<Plan, Obstacle> {
+fn plan(
+    definition: &Definition,
+    query: survey::Expanded,
+    statistics: &FrozenStatistics,
+    sharing: Option<&mut Sharing>,
+) -> Result<Plan, Obstacle> {
     let key_of = |table| Build::find(Definition::of_result(table)?.id)?.key;
     // Every part is folded and printed here, even one that the query itself would never reach.
     let lowered = pg::subtransaction(|| session::with_settings(settings::PRINTING, || lower::lower(query, key_of)));
-    let (tree, root, columns) = lowered.unwrap_or_else(|error| {
+    let (mut tree, root, columns) = lowered.unwrap_or_else(|error| {
         if !error.state.may_be_avoidable() {
             error.raise();
         }
         warn_of_bug(&error, definition);
         Err(Obstacle::NoRule(format!("a part of it that fails by itself ({error})")))
     })?;
+    let rows = match sharing {
+        Some(sharing) => sharing.share_out(&mut tree, (root, columns)).map_err(Obstacle::NoRule)?,
+        None => (root, columns),
+    };
     let (prefix, switches) = (state_tables::prefix(definition.id), crate::settings::switches());
     let spread = |table: &_, attribute: &_| statistics.spread(table, attribute);
     let selectivity = |scan: &_, predicates: &_| statistics.selectivity(scan, predicates);
     let target = Target { prefix, holds_all_rows: definition.frozen_where.is_none() };
-    Plan::new(tree, (root, columns), target, switches, (&spread, &selectivity)).map_err(Obstacle::NoRule)
+    Plan::new(tree, rows, target, switches, (&spread, &selectivity)).map_err(Obstacle::NoRule)
 }
 
 fn scans(plan: &Plan) -> (Sources, Scans) {

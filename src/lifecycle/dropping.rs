@@ -60,6 +60,13 @@ fn lock_with_sources(doomed: &[Definition], named: &[Oid]) {
     lock::relations(&Vec::from_iter(locks));
 }
 
+/// Only if its table is gone, or it is a part.
+pub fn drop_view(definition: &Definition) {
+    if relation::exists(definition.view) {
+        catalog::maintain(|| spi::execute(&format!("DROP VIEW {} CASCADE", relation::name(definition.view))));
+    }
+}
+
 /// Removes what is left of a stream table whose table or view has been dropped. The server drops
 /// those two together, but pg_upgrade loses the tie between them.
 pub fn forget(definition: &Definition) {
@@ -68,8 +75,8 @@ pub fn forget(definition: &Definition) {
     }
     storage::remove(definition);
     if relation::exists(definition.view) {
-        catalog::maintain(|| spi::execute(&format!("DROP VIEW {} CASCADE", relation::name(definition.view))));
-    } else if let Some(owner) = relation::owner(definition.result) {
+        drop_view(definition);
+    } else if let Some(owner) = relation::owner(definition.result).filter(|_| !definition.is_part()) {
         session::as_role(owner, || spi::execute(&format!("DROP TABLE {} CASCADE", definition.name())));
     }
 }

@@ -22,7 +22,7 @@ pub fn adopt(relation: Oid) {
             definition.id = Definition::next_id();
         }
         definition.store();
-        extension::tie(definition.view, definition.result);
+        definition.tie();
         capture::note_catalog_change();
     }
 }
@@ -35,7 +35,7 @@ pub fn adopt_rows() {
     transaction::next_command();
     for definition in Definition::all().iter().filter(|definition| !dump::is_current(definition)) {
         dump::write(definition);
-        extension::tie(definition.view, definition.result);
+        definition.tie();
     }
     capture::note_catalog_change();
 }

@@ -6,7 +6,7 @@
 
 use super::columns::{self, is_stored_alike};
 use super::compile::Compiled;
-use super::{make_way, redefine, settings};
+use super::{distribution, make_way, redefine, settings};
 use crate::batch::Row;
 use crate::capture;
 use crate::catalog::{self, Definition};
@@ -115,6 +115,7 @@ pub fn around(table: Oid, columns: &[String], statement: &mut dyn FnMut()) {
 
 fn set_aside(definition: Definition, retyped: &str) -> SetAside {
     Definition::lock(definition.id);
+    distribution::remove_parts(definition.id);
     let as_written =
         || redefine::as_its_creator(&definition, || redefine::means_its_query(&definition, &definition.query));
     let is_as_written = pg::subtransaction(as_written)

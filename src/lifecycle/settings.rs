@@ -20,7 +20,7 @@ const KEPT: [&str; 11] = [
 ];
 
 /// Any other value of these could change what our SQL means, drop rows from it, or fail it.
-const FIXED: [(&str, &str); 13] = [
+const FIXED: [(&str, &str); 14] = [
     ("standard_conforming_strings", "on"),
     ("backslash_quote", "safe_encoding"),
     ("array_nulls", "on"),
@@ -34,6 +34,7 @@ const FIXED: [(&str, &str); 13] = [
     ("plpgsql.check_asserts", "on"),
     ("exit_on_error", "off"),
     ("jit", "off"),
+    ("citus.enable_repartition_joins", "on"),
 ];
 
 /// Constants that are printed under these are read back exactly under any.

@@ -180,9 +180,11 @@ pub fn hand_over(from: i64, to: i64) {
 }
 
 pub fn drop_all(id: i64) {
-    for table in all(id).map(|(_, oid)| relation::name(oid)).collect::<Vec<_>>() {
-        catalog::maintain(|| {
-            spi::execute(&format!("ALTER EXTENSION pg_trickle DROP TABLE {table}; DROP TABLE {table}"))
-        });
-    }
+    Vec::from_iter(all(id)).into_iter().for_each(|(_, table)| drop_table(table));
+}
+
+/// For a table that belongs to the extension.
+pub fn drop_table(table: Oid) {
+    let table = relation::name(table);
+    catalog::maintain(|| spi::execute(&format!("ALTER EXTENSION pg_trickle DROP TABLE {table}; DROP TABLE {table}")));
 }

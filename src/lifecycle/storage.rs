@@ -5,7 +5,7 @@
 
 use super::compile::Compiled;
 use super::protection::{create_guard, revoke_all};
-use super::{result_index, state_tables, statistics};
+use super::{distribution, result_index, state_tables, statistics};
 use crate::capture::triggers::GUARD;
 use crate::capture::{self, triggers};
 use crate::catalog::{self, Build, Definition, Dependencies, Frontier, Mode, Reader, dump};
@@ -15,15 +15,33 @@ use crate::host::direct::{DirectWriter, has_users_triggers};
 use crate::host::storage::Storage;
 use crate::pg::lock::Lock;
 use crate::pg::relation::Index;
-use crate::pg::{Oid, Relation, Snapshot, extension, relation, transaction};
+use crate::pg::{Oid, Relation, Snapshot, relation, transaction};
+use std::rc::Rc;
 
 fn has_state(compiled: &Compiled) -> bool {
     state_tables::exist(compiled.definition.id, compiled.plan.as_ref().ok())
 }
 
-fn has_guard(definition: &Definition) -> bool {
-    let triggers = Relation::open(definition.result, Lock::AccessShare).triggers();
-    triggers.iter().any(|trigger| trigger.name == GUARD && trigger.always)
+/// The shards of a distributed one get theirs from their parts.
+fn has_guard(compiled: &Compiled) -> bool {
+    let triggers = Relation::open(compiled.definition.result, Lock::AccessShare).triggers();
+    compiled.is_in_shards() || triggers.iter().any(|trigger| trigger.name == GUARD && trigger.always)
+}
+
+/// Compiles a stream table, and makes what its plan reads in the place of Citus's tables.
+pub fn shared_out(id: i64) -> Rc<Compiled> {
+    let compiled = Compiled::get(id, Lock::RowExclusive);
+    compiled.sharing.iter().for_each(|_| Definition::lock(id));
+    with_partials(compiled)
+}
+
+/// The same, for one who has compiled it and holds its lock.
+pub fn with_partials(compiled: Rc<Compiled>) -> Rc<Compiled> {
+    let id = compiled.definition.id;
+    match &compiled.sharing {
+        Some(sharing) if compiled.blaming(|| sharing.prepare()) => Compiled::get(id, Lock::RowExclusive),
+        _ => compiled,
+    }
 }
 
 /// Whether `prepare` would find nothing that bears on the rows, or on a dump.
@@ -42,7 +60,7 @@ pub fn is_usable(compiled: &Compiled) -> bool {
         && !has_redefined_object(compiled, &catalog::dependencies(id))
         && has_state(compiled)
         && triggers::is_attached(id, &compiled.sources)
-        && has_guard(definition)
+        && has_guard(compiled)
         && dump::is_current(definition)
 }
 
@@ -82,7 +100,11 @@ pub fn prepare(compiled: &Compiled) -> bool {
         relation::invalidate(definition.result);
     }
     prepare_triggers(compiled);
-    let storage = describe(compiled, result_index::find_or_create(compiled));
+    if compiled.sharing.is_none() {
+        distribution::remove(id);
+    }
+    let storage =
+        describe(compiled, (!compiled.is_in_shards()).then(|| result_index::find_or_create(compiled)).flatten());
     compiled.storage.get_or_init(|| storage);
     compiled.is_recorded.set(true);
     let has_new_key = built.and_then(|built| built.key) != compiled.build.key;
@@ -158,7 +180,7 @@ fn rebuild(compiled: &Compiled, reason: &str) {
     state_tables::drop_all(definition.id);
     compiled.plan.iter().for_each(state_tables::create);
     revoke_all(definition.view);
-    extension::tie(definition.view, definition.result);
+    definition.tie();
     relation::invalidate(definition.result);
     Frontier::require_recompute(definition.id, reason);
 }
@@ -179,7 +201,7 @@ fn prepare_triggers(compiled: &Compiled) {
     if definition.mode == Mode::Immediate || capture::has_attached(id) {
         triggers::renew(id);
     }
-    if !has_guard(definition) {
+    if !has_guard(compiled) {
         create_guard(definition.result, GUARD, "guard");
         Frontier::require_recompute(id, "the trigger that guards it was disabled or dropped");
     }
@@ -192,6 +214,7 @@ pub fn remove(definition: &Definition) {
     triggers::attach(definition.id, &Default::default());
     capture::cleanup::discard(definition.view);
     state_tables::drop_all(definition.id);
+    distribution::remove(definition.id);
     catalog::forget(definition.id);
     capture::note_catalog_change();
 }

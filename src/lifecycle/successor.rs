@@ -9,7 +9,7 @@ use crate::capture;
 use crate::catalog::{self, Build, Definition, Frontier, Reader};
 use crate::names::{INTERNAL, identifier, list};
 use crate::pg::lock::{self, Lock, Sharing};
-use crate::pg::{self, Oid, Snapshot, extension, relation, session, spi};
+use crate::pg::{self, Oid, Snapshot, relation, session, spi};
 
 const PREFIX: &str = "pg_trickle_next_";
 const DEPLOYMENT: u16 = 2;
@@ -123,7 +123,7 @@ pub fn take_over(definition: &mut Definition, mut successor: Definition) {
     std::mem::swap(&mut definition.query, &mut successor.query);
     std::mem::swap(&mut definition.settings, &mut successor.settings);
     successor.store();
-    [&*definition, &successor].iter().for_each(|each| extension::tie(each.view, each.result));
+    [&*definition, &successor].into_iter().for_each(Definition::tie);
     lock::relation(definition.result, Lock::RowExclusive);
     capture::note_catalog_change();
     pg::transaction::next_command();

@@ -76,32 +76,13 @@ pub unsafe fn enter(info: RawCall, function: impl FnOnce(&Call) -> Output) -> Da
                 let words = Some(text::allocate(&json.to_string()).into());
                 pgrx::direct_function_call_as_datum(pg_sys::jsonb_in, &[words]).expect("it is strict")
             }
-            Output::Rows(rows) => return_rows(info, &rows),
+            Output::Rows(rows) => {
+                Call(info, PhantomData).return_rows(|send| rows.iter().for_each(|row| send(row)));
+                Datum::null()
+            }
             Output::State(state) => state.0.into(),
         })
     }
-}
-
-unsafe fn return_rows(info: RawCall, rows: &[Row]) -> Datum {
-    // SAFETY: the server checks that a set is wanted, and `hold` checks each value's layout.
-    unsafe {
-        pg_sys::InitMaterializedSRF(info, pg_sys::MAT_SRF_USE_EXPECTED_DESC);
-        let set = &*(*info).resultinfo.cast::<pg_sys::ReturnSetInfo>();
-        let layouts = DatumLayout::all(set.setDesc);
-        let mut holders = vec![Holder::default(); layouts.len()];
-        for row in rows {
-            assert_eq!(row.len(), layouts.len());
-            let mut datums: Vec<_> = row
-                .iter()
-                .zip(&layouts)
-                .zip(&mut holders)
-                .map(|((value, layout), holder)| holder.hold(*layout, value))
-                .collect();
-            let mut nulls: Vec<_> = row.iter().map(Value::is_null).collect();
-            pg_sys::tuplestore_putvalues(set.setResult, set.setDesc, datums.as_mut_ptr(), nulls.as_mut_ptr());
-        }
-    }
-    Datum::null()
 }
 
 /// Puts `value` where it is dropped with a memory context. It then releases nothing of the server's.
@@ -193,6 +174,28 @@ impl<'a> Call<'a> {
 
     pub fn bigint(&self, position: usize) -> Option<i64> {
         self.argument(position, DatumLayout::Word(8)).word()
+    }
+
+    /// For a set that may not fit in memory. The function then returns `Output::Nothing`.
+    pub fn return_rows(&self, each: impl FnOnce(&mut dyn FnMut(&[Value]))) {
+        // SAFETY: the server checks that a set is wanted, and `hold` checks each value's layout.
+        unsafe {
+            pg_sys::InitMaterializedSRF(self.0, pg_sys::MAT_SRF_USE_EXPECTED_DESC);
+            let set = &*(*self.0).resultinfo.cast::<pg_sys::ReturnSetInfo>();
+            let layouts = DatumLayout::all(set.setDesc);
+            let mut holders = vec![Holder::default(); layouts.len()];
+            each(&mut |row| {
+                assert_eq!(row.len(), layouts.len());
+                let mut datums: Vec<_> = row
+                    .iter()
+                    .zip(&layouts)
+                    .zip(&mut holders)
+                    .map(|((value, layout), holder)| holder.hold(*layout, value))
+                    .collect();
+                let mut nulls: Vec<_> = row.iter().map(Value::is_null).collect();
+                pg_sys::tuplestore_putvalues(set.setResult, set.setDesc, datums.as_mut_ptr(), nulls.as_mut_ptr());
+            });
+        }
     }
 
     pub fn any_arguments(&self) -> AnyArguments {

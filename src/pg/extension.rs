@@ -76,6 +76,14 @@ pub fn tie(view: Oid, table: Oid) {
     transaction::next_command();
 }
 
+/// Has the server drop one relation with another, but not the other way round.
+pub fn drop_with(dependent: Oid, relation: Oid) {
+    let [dependent, relation] = [dependent, relation].map(|oid| address(pg_sys::RelationRelationId, oid.into()));
+    // SAFETY: this only adds a row to pg_depend.
+    unsafe { pg_sys::recordDependencyOn(&dependent, &relation, DependencyType::DEPENDENCY_AUTO) };
+    transaction::next_command();
+}
+
 /// Lets the view be dropped by itself.
 pub fn untie(view: Oid) {
     let class = pg_sys::RelationRelationId;

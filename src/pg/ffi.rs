@@ -55,6 +55,12 @@ unsafe extern "C-unwind" {
         recheck: pgrx::pg_sys::ExecScanRecheckMtd,
     ) -> *mut pgrx::pg_sys::TupleTableSlot;
     pub fn standard_ExecutorStart(query: *mut pgrx::pg_sys::QueryDesc, flags: c_int);
+    pub fn standard_planner(
+        query: *mut Query,
+        sql: *const c_char,
+        options: c_int,
+        parameters: pgrx::pg_sys::ParamListInfo,
+    ) -> *mut pgrx::pg_sys::PlannedStmt;
     pub fn standard_ProcessUtility(
         statement: *mut pgrx::pg_sys::PlannedStmt,
         sql: *const std::ffi::c_char,

@@ -43,7 +43,7 @@ pub fn view_with_collations(view: Oid) -> Option<String> {
 
 /// # Safety
 /// The query is valid.
-unsafe fn relations(query: *mut pg_sys::Query) -> Vec<Oid> {
+pub(super) unsafe fn relations(query: *mut pg_sys::Query) -> Vec<Oid> {
     // SAFETY: see above.
     let entries = unsafe { raw_node::queries(query.cast()).into_iter().flat_map(|query| raw_node::range_table(query)) };
     entries.filter(|entry| entry.rtekind == pg_sys::RTEKind::RTE_RELATION).map(|entry| entry.relid.to_u32()).collect()

@@ -16,8 +16,18 @@ pub fn acts_as(role: Oid) -> bool {
 
 /// As SQL.
 pub fn role_name(role: Oid) -> String {
+    text::quoted(&plain_role_name(role))
+}
+
+pub fn plain_role_name(role: Oid) -> String {
     // SAFETY: a lookup in the catalog cache, which fails unless it gives a NUL-terminated name.
-    text::quoted(&unsafe { text::string(pg_sys::GetUserNameFromId(role.into(), false)) })
+    unsafe { text::string(pg_sys::GetUserNameFromId(role.into(), false)) }
+}
+
+/// Fails if no role has the name.
+pub fn role(name: &str) -> Oid {
+    // SAFETY: a lookup in the catalog cache, by a NUL-terminated name.
+    unsafe { pg_sys::get_role_oid(text::allocate(name), false).to_u32() }
 }
 
 pub fn is_monitor() -> bool {

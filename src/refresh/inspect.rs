@@ -31,10 +31,11 @@ pub fn explain(id: i64) -> serde_json::Value {
                 .raise()
         }
         Err(_) => {
-            let rows = pg::view::estimate(compiled.definition.view);
+            let (rows, strategy) =
+                (compiled.estimated_rows(), if compiled.is_in_shards() { "on_workers" } else { "recompute" });
             let last = measurements.get(&0).cloned().unwrap_or_default();
             let operator = json!({
-                "id": 0, "type": "Query", "strategy": "recompute", "reason": compiled.why_recomputed(), "inputs": [],
+                "id": 0, "type": "Query", "strategy": strategy, "reason": compiled.why_recomputed(), "inputs": [],
                 "estimated_rows": rows as u64, "actual_rows": last.rows, "time_ms": last.ms, "peak_bytes": last.peak_bytes,
             });
             json!({ "estimated_cost": rows, "original_cost": rows, "operator_order": ["Query"], "original_order": ["Query"], "parallel_workers": 0, "operators": [operator] })

@@ -11,6 +11,7 @@ pub mod fresh;
 pub mod immediate;
 pub mod inspect;
 mod on_demand;
+pub mod part;
 mod request;
 mod result;
 mod side_by_side;
@@ -18,6 +19,7 @@ mod single;
 mod standing;
 mod tidy;
 mod together;
+mod workers;
 
 pub use announce::announce;
 pub use on_demand::{Scheduled, by_hand, scheduled, take_rows};

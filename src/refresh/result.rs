@@ -133,6 +133,9 @@ impl<'a> Change<'a> {
     }
 
     fn remove_all(&mut self, snapshot: &Snapshot) {
+        if self.compiled.is_in_shards() {
+            return pg::view::run(self.compiled.definition.result, &mut |row| self.push(row, -1));
+        }
         Relation::open(self.compiled.definition.result, Lock::AccessShare)
             .scan(snapshot, |tuple| self.push(&tuple.values().collect::<Values>(), -1));
     }

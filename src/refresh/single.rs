@@ -4,6 +4,7 @@ use super::culprit;
 use super::diamonds::is_in_diamond;
 use super::request::{Cause, Request};
 use super::result::Change;
+use super::workers;
 use crate::batch::Value;
 use crate::batch::sorted::Sorter;
 use crate::capture;
@@ -23,6 +24,13 @@ use crate::pg::progress::{Phase, Progress};
 use crate::pg::{self, Horizon, Relation, Snapshot, session, transaction};
 use crate::settings;
 use std::time::Instant;
+
+/// What a refresh has done.
+pub struct Summary {
+    pub action: Action,
+    pub reason: Option<String>,
+    pub counts: Counts,
+}
 
 struct Outcome {
     action: Action,
@@ -178,8 +186,10 @@ pub fn prior_ratio(plan: &Plan) -> f64 {
     if !plan.layouts().is_empty() && is_vectorized { 0.2 } else { 2.0 }
 }
 
-pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot: &Snapshot) {
+pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot: &Snapshot) -> Summary {
     let (definition, id, start) = (&compiled.definition, compiled.definition.id, pg::now());
+    let sharing = compiled.sharing.as_ref().filter(|sharing| !sharing.pieces.is_empty());
+    let of_workers = sharing.map(|sharing| workers::refresh(compiled, sharing, snapshot));
     let sequence = capture::flush();
     snapshot.advance();
     let mut frontier = Frontier::find(id, snapshot).unwrap_or_default();
@@ -189,13 +199,15 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
     let too_old = || is_older_than_capture.then(|| "its sources were altered after the transaction's snapshot".into());
     let forced = frontier.recompute.take().or_else(|| pending.reason.clone()).or_else(crash).or_else(too_old);
     let (load, is_by_hand) = (pending.load(definition.mode == Mode::Auto), is_named && request.cause == Cause::Hand);
-    let has_work = forced.is_some()
-        || load.changes > 0
-        || compiled.build.is_always_due
-        || is_by_hand && definition.mode == Mode::Full;
-    if !has_work && !is_by_hand && pending.oldest.is_none() {
+    let has_work = !compiled.is_in_shards()
+        && (forced.is_some()
+            || load.changes > 0
+            || sharing.map_or(compiled.build.is_always_due, |sharing| sharing.is_always_due)
+            || is_by_hand && definition.mode == Mode::Full);
+    // The frontier tells when the workers were last asked.
+    if !has_work && !is_by_hand && pending.oldest.is_none() && sharing.is_none() {
         Failures::clear(id);
-        return;
+        return Summary { action: Action::NoData, reason: None, counts: Counts::default() };
     }
     check_clock(compiled, &frontier);
     let is_first = frontier.data_timestamp.is_none() && compiled.frozen.is_some() && !has_rows(definition, snapshot);
@@ -221,13 +233,19 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
             refresh.differential(plan, if may_fan_out { settings::PARALLEL_FAN_OUT_MAX.get() as usize } else { 0 })
         }
     };
-    let outcome = compiled.as_owner(run);
+    let mut outcome = compiled.as_owner(run);
     match outcome.action {
         Action::Full => timings.record_full(outcome.ms),
         _ => timings.record_differential(load, outcome.ms),
     }
     if compiled.build.unlogged && outcome.action == Action::Full {
         Frontier::set_sentinel(id);
+    }
+    if let Some(Summary { action, reason, counts }) = of_workers {
+        if outcome.action == Action::NoData || outcome.action == Action::Differential && action == Action::Full {
+            (outcome.action, outcome.reason) = (action, reason);
+        }
+        outcome.counts = if compiled.is_in_shards() { counts } else { outcome.counts };
     }
     if is_older_than_capture {
         frontier.recompute = Some("capture began after the snapshot of the transaction that filled it".into());
@@ -243,7 +261,9 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
     frontier.position =
         Position { xmax, running, refresher: (transaction::xid(), sequence), state_is_stale: outcome.state_is_stale };
     frontier.data_timestamp = Some(data_timestamp(compiled, request));
+    let summary = Summary { action: outcome.action, reason: outcome.reason.clone(), counts: outcome.counts };
     record(compiled, frontier, outcome, (start, request), is_by_hand);
+    summary
 }
 
 fn has_rows(definition: &Definition, snapshot: &Snapshot) -> bool {

@@ -27,28 +27,25 @@ pub fn together<T>(
     let (all, snapshot) = prepare(ids, is_fixed);
     let request =
         Request { ids, cause, queue_wait, taken_at: if is_fixed { transaction::start() } else { pg::now() }, is_fixed };
-    snapshot.activate(|| {
-        super::fresh::suspended(|| {
-            for (position, compiled) in all.iter().enumerate() {
-                let refresh = || {
-                    pg::with_scratch_memory(|| {
-                        single::refresh(compiled, &request, position + 1 == all.len(), &snapshot)
-                    })
-                };
-                blaming(&compiled.definition, refresh);
-            }
-            snapshot.advance();
-            then(&all, &snapshot)
-        })
-    })
+    for (position, compiled) in all.iter().enumerate() {
+        under(&snapshot, compiled, || single::refresh(compiled, &request, position + 1 == all.len(), &snapshot));
+    }
+    snapshot.advance();
+    snapshot.activate(|| super::fresh::suspended(|| then(&all, &snapshot)))
+}
+
+/// The surroundings of one stream table's refresh.
+pub fn under<T>(snapshot: &Snapshot, compiled: &Compiled, refresh: impl FnOnce() -> T) -> T {
+    snapshot.activate(|| super::fresh::suspended(|| blaming(&compiled.definition, || pg::with_scratch_memory(refresh))))
 }
 
 /// Makes the stream tables ready, and then takes the snapshot. DDL that commits in between leaves a
 /// mark, which the refresh must not pass with a plan from before it.
-fn prepare(ids: &[i64], is_fixed: bool) -> (Vec<Rc<Compiled>>, Snapshot) {
+pub fn prepare(ids: &[i64], is_fixed: bool) -> (Vec<Rc<Compiled>>, Snapshot) {
     let mut heard = BTreeSet::new();
     loop {
-        let all: Vec<_> = ids.iter().map(|id| Compiled::current(*id, Lock::RowExclusive)).collect();
+        let all: Vec<_> =
+            ids.iter().map(|id| storage::with_partials(Compiled::current(*id, Lock::RowExclusive))).collect();
         let prepare = |compiled: &Compiled| {
             check_no_writes_in_progress(compiled);
             if is_fixed {

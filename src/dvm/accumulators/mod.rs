@@ -56,6 +56,15 @@ impl Function {
         matches!(self, Count | Sum | Avg | Min | Max | Intervals { .. } | Bits(_))
     }
 
+    /// For a mean, the sum that it divides by a count.
+    pub fn sum_of_mean(self) -> Option<Self> {
+        match self {
+            Self::Avg => Some(Self::Sum),
+            Self::Intervals { mean: true, has_infinities } => Some(Self::Intervals { mean: false, has_infinities }),
+            _ => None,
+        }
+    }
+
     pub fn ignores_copies(self) -> bool {
         matches!(self, Self::Min | Self::Max | Self::Bits(BitOperation::And | BitOperation::Or))
     }

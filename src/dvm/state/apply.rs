@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 use std::collections::HashMap;
 
 /// The rows that have been written to a table.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Counts {
     pub inserted: u64,
     pub updated: u64,

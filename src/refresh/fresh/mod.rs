@@ -9,7 +9,9 @@ mod evaluate;
 mod planning;
 mod reading;
 
-pub use planning::{add_stale, end_transaction, is_unwatched, on_turning_on, suspended, unwatched, watched};
+pub use planning::{
+    add_stale, end_transaction, is_unwatched, is_wanted, on_turning_on, refuse_shards, suspended, unwatched, watched,
+};
 pub use reading::forget;
 
 use crate::pg::substitute::{self, Handlers};

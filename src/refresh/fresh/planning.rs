@@ -5,8 +5,10 @@
 
 use super::reading;
 use crate::catalog::{self, Definition};
+use crate::citus;
+use crate::error::{Error, SqlState};
 use crate::pg::substitute::{self, Treatment};
-use crate::pg::{Local, Oid, hooks, session, transaction};
+use crate::pg::{Local, Oid, hooks, relation, session, transaction};
 use crate::settings::FRESH_READS;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -120,7 +122,30 @@ pub fn add_stale(stale: BTreeSet<Oid>) {
 /// Called as `pg_trickle.fresh_reads` is turned on.
 pub fn on_turning_on() {
     HAS_READ_FRESH.set(true);
+    // We are not told of the plans that Citus makes.
+    if citus::tables::is_loaded() {
+        substitute::discard_plans();
+    }
     discard_plans(|_| true);
+}
+
+/// Whether a statement that is planned now is to read fresh.
+pub fn is_wanted() -> bool {
+    !is_suspended() && is_fresh()
+}
+
+/// Citus would read a distributed stream table as it is stored.
+pub fn refuse_shards(table: Oid) {
+    if stream_table(table).is_some() && citus::tables::has_shards(table) {
+        refuse_citus(table);
+    }
+}
+
+pub fn refuse_citus(table: Oid) -> ! {
+    Error::new(SqlState::FEATURE_NOT_SUPPORTED, format!("cannot read stream table {} fresh", relation::name(table)))
+        .detail("It reads Citus's tables, which have no common snapshot.")
+        .hint("Turn pg_trickle.fresh_reads off, and refresh it first.")
+        .raise()
 }
 
 pub fn end_transaction() {

@@ -136,6 +136,9 @@ impl Reading {
             return Some(Outcome::Query("it is read within a parallel query"));
         }
         let Some(compiled) = evaluate::compile(id, self.is_fresh) else { return Some(Outcome::Stored) };
+        if compiled.sharing.is_some() {
+            planning::refuse_citus(table);
+        }
         if capture::has_written_since(self.view.1) {
             return Some(Outcome::Query("the transaction has changed a source since the snapshot was taken"));
         }

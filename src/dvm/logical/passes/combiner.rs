@@ -5,7 +5,7 @@ use crate::dvm::accumulators::Function;
 use crate::dvm::expr::Expr;
 use crate::dvm::logical::aggregate::{AggregateCall, Fold};
 use crate::dvm::logical::tree::OpTree;
-use crate::dvm::types::{Column, Columns, Family, Type};
+use crate::dvm::types::{Column, Columns, Type};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -28,18 +28,11 @@ pub struct Combiner<'a> {
 impl Combiner<'_> {
     pub fn combine(&mut self, call: AggregateCall, argument: Option<&Factored>) {
         let (function, column) = (call.fold().expect("it accumulates").function, call.column);
-        let sum = match function {
-            Function::Avg => Function::Sum,
-            Function::Intervals { mean: true, has_infinities } => Function::Intervals { mean: false, has_infinities },
-            _ => return self.add_call(column, function, argument),
-        };
+        let Some(sum) = function.sum_of_mean() else { return self.add_call(column, function, argument) };
         let [total, count] = [&column.ty, &self.count.ty].map(|ty| self.tree.column(ty));
         self.add_call(total.clone(), sum, argument);
         self.add_call(count.clone(), Function::Count, argument);
-        // A mean is never negative zero.
-        let zero = if column.ty.family == Family::Float8 { " + 0" } else { "" };
-        let mean = Expr::new(format_args!("({total}{zero}) / {count}"), &column.ty, [&total, &count]);
-        self.quotients.push((column, mean));
+        self.quotients.push((column, Expr::mean(&total, &count)));
     }
 
     /// What a joined row adds to a call whose result is of type `ty`.

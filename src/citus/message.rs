@@ -1,0 +1,113 @@
+//! What the coordinator and a part say to each other, as JSON. Values go as text, since their stored form
+//! can hold OIDs, which differ between nodes.
+
+use crate::catalog::Mode;
+use crate::dvm::state::Counts;
+use crate::error::{Error, Result, SqlState};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// A query with a gap for the name of each shard that it reads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Template {
+    /// Text and numbers of tables, in turn.
+    fragments: Vec<String>,
+    tables: Vec<String>,
+}
+
+impl Template {
+    /// No text of a user's can hold this character.
+    const MARK: char = '\0';
+
+    pub fn gap(table: usize) -> String {
+        format!("{0}{table}{0}", Self::MARK)
+    }
+
+    pub fn new(sql: &str, tables: Vec<String>) -> Self {
+        Self { fragments: sql.split(Self::MARK).map(String::from).collect(), tables }
+    }
+
+    /// `name` gives what to read in the place of a table. `None` if the template is malformed.
+    pub fn filled(&self, name: impl Fn(&str) -> String) -> Option<String> {
+        let names = Vec::from_iter(self.tables.iter().map(|table| name(table)));
+        let fragments = self.fragments.iter().enumerate();
+        fragments
+            .map(
+                |(place, text)| {
+                    if place % 2 == 0 { Some(text.clone()) } else { names.get(text.parse::<usize>().ok()?).cloned() }
+                },
+            )
+            .collect()
+    }
+}
+
+/// What is asked of the parts of one piece.
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    /// That of the coordinator's library.
+    version: String,
+    /// The stream table's id on the coordinator, and the number of the piece.
+    pub piece: (i64, usize),
+    /// The shard that is asked holds the rows. Otherwise a table beside it does, and its changes are sent back.
+    pub is_in_shard: bool,
+    /// `None` removes the parts.
+    pub refresh: Option<Refresh>,
+}
+
+impl Request {
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    pub fn new(piece: (i64, usize), is_in_shard: bool, refresh: Option<Refresh>) -> Self {
+        Self { version: Self::VERSION.into(), piece, is_in_shard, refresh }
+    }
+
+    pub fn parse(json: &str) -> Result<Self> {
+        serde_json::from_str(json).ok().filter(|request: &Self| request.version == Self::VERSION).ok_or_else(|| {
+            let message = format!("a worker with pg_trickle {} cannot read the coordinator's request", Self::VERSION);
+            Error::new(SqlState::WRONG_STATE, message).hint("Install the same version on every node.")
+        })
+    }
+}
+
+/// Makes a part if it is not as described, and refreshes it.
+#[derive(Serialize, Deserialize)]
+pub struct Refresh {
+    pub design: Design,
+    pub owner: String,
+    /// By shard: the stamp of the rows that the coordinator has.
+    pub stamps: BTreeMap<i64, i64>,
+}
+
+/// A part that was made from another design is made anew.
+#[derive(Serialize, Deserialize)]
+pub struct Design {
+    pub query: Template,
+    /// The coordinator's OIDs of the tables. Another table can come to have the name of one.
+    pub tables: Vec<u32>,
+    pub is_single: bool,
+    pub mode: Mode,
+    pub settings: BTreeMap<String, String>,
+}
+
+/// Each shard answers with any number of `Rows`, and one `Report`.
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    /// The shard's id, and rows with their weights.
+    Rows(i64, Vec<(Vec<Option<String>>, i64)>),
+    Report(Report),
+}
+
+/// How the refresh of a part went.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Report {
+    pub shard: i64,
+    pub hashes: [i64; 2],
+    /// Changes whenever its rows may have.
+    pub stamp: i64,
+    /// The rows that were sent are all that it has, and not the changes since the coordinator's stamp.
+    pub is_whole: bool,
+    pub had_work: bool,
+    /// Why it was recomputed.
+    pub recomputed: Option<String>,
+    pub counts: Counts,
+}

@@ -1,0 +1,281 @@
+//! The coordinator's side of a stream table over Citus's tables: how its query is shared out, and what is
+//! made for that.
+
+use super::protection::{create_guard, revoke_all};
+use crate::catalog::{self, Definition, Mode, Site};
+use crate::citus::exchange;
+use crate::citus::message::Request;
+use crate::citus::split::{self, Piece, Splitter};
+use crate::citus::tables::{self, Distribution};
+use crate::dvm::logical::tree::{NodeId, Op, OpTree, Table};
+use crate::dvm::state::Locator;
+use crate::dvm::types::{Column, Type};
+use crate::error::{Error, Result, SqlState};
+use crate::frontend::survey::Survey;
+use crate::names::{INTERNAL, list};
+use crate::pg::lock::Lock;
+use crate::pg::relation::{self, Privilege};
+use crate::pg::{self, Oid, Relation, extension, session, spi, text, transaction};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+/// How a query that reads Citus's tables is kept.
+pub struct Sharing {
+    definition: Definition,
+    owner: Oid,
+    tables: BTreeMap<Oid, Distribution>,
+    /// That of the stream table itself.
+    own: Option<Distribution>,
+    /// With none, Citus runs the whole query at each refresh.
+    pub pieces: Vec<Piece>,
+    /// If the workers could keep all its rows: the column to distribute it by, and a table to co-locate it with.
+    could_shard: Option<(String, Oid)>,
+    /// It has tables of partial results, but no plan could be made over them.
+    is_given_up: bool,
+    /// The coordinator's own plan has an input that is not captured.
+    pub is_always_due: bool,
+}
+
+impl Sharing {
+    /// `None` if Citus has nothing to do with it.
+    pub fn of(definition: &Definition, owner: Oid, survey: &Survey) -> Option<Self> {
+        let sources = survey.sources.keys().filter_map(|(oid, _)| Some((*oid, tables::distribution(*oid)?)));
+        let (tables, own) = (BTreeMap::from_iter(sources), tables::distribution(definition.result));
+        (!tables.is_empty() || own.is_some()).then(|| Self {
+            definition: definition.clone(),
+            owner,
+            tables,
+            own,
+            pieces: Vec::new(),
+            could_shard: None,
+            is_given_up: false,
+            is_always_due: survey.reads_clock,
+        })
+    }
+
+    /// Whether the stream table is itself distributed, so that the coordinator has none of its rows.
+    pub fn is_in_shards(&self) -> bool {
+        self.own.is_some()
+    }
+
+    /// Leaves to the workers what they can do, and returns what is left for the coordinator's plan. An error is
+    /// why it has none.
+    pub fn share_out(
+        &mut self,
+        tree: &mut OpTree,
+        rows: (NodeId, Vec<Column>),
+    ) -> std::result::Result<(NodeId, Vec<Column>), String> {
+        self.check_tables()?;
+        let (root, columns) = tree.union(vec![rows]);
+        let (splitter, names) = (Splitter::new(tree, root, &self.tables), super::columns::of(self.definition.result));
+        let whole = splitter.whole().filter(|_| self.definition.frozen_where.is_none());
+        let keys = whole.into_iter().flat_map(|(group, keys)| {
+            let named = columns.iter().zip(&names).filter(|(column, _)| keys.contains(column));
+            named.map(move |(_, (name, _))| (group, name.clone()))
+        });
+        let keys = Vec::from_iter(keys);
+        if let Some(own) = &self.own {
+            if keys.into_iter().any(|(group, column)| *own == Distribution::Hashed { group, column }) {
+                self.pieces = vec![Piece { beside: self.definition.result, ..splitter.into_whole(columns)? }];
+            }
+            return Err("frozen_where there, or for a query whose rows come of other shards".into());
+        }
+        if self.definition.mode == Mode::Full {
+            return Err("refresh mode FULL".into());
+        }
+        let (root, pieces) = splitter.into_pieces()?;
+        self.could_shard = keys.into_iter().next().map(|(_, name)| (name, pieces[0].0.beside));
+        let scans: Vec<_>;
+        (self.pieces, scans) = pieces.into_iter().unzip();
+        for (number, id) in scans.into_iter().enumerate() {
+            let Op::Scan(scan) = &mut tree[id].op else { unreachable!("a piece is read by a scan") };
+            let partials = Partials::new(self.definition.id, number, &self.pieces[number]);
+            scan.table = partials.described().ok_or("partial results that have yet to be made")?.into();
+        }
+        Ok((root, columns))
+    }
+
+    /// Gives up the pieces if there is no plan to combine them. One that only lacks its tables will have a plan.
+    pub fn settle(&mut self, has_plan: bool) {
+        if !has_plan && !self.is_in_shards() && self.partials().all(|partials| partials.find().is_some()) {
+            self.is_given_up = !std::mem::take(&mut self.pieces).is_empty();
+        }
+    }
+
+    pub fn reads(&self, table: Oid) -> bool {
+        self.tables.contains_key(&table)
+    }
+
+    fn check_tables(&self) -> std::result::Result<(), String> {
+        for (table, distribution) in &self.tables {
+            let name = relation::name(*table);
+            if let Distribution::Other(how) = distribution {
+                return Err(format!("Citus's table {name}, which {how}"));
+            }
+            // A part reads the shards themselves, and not through any view.
+            if ![Privilege::Select, Privilege::Trigger].iter().all(|right| relation::allows(*table, self.owner, *right))
+            {
+                return Err(format!("Citus's table {name}, on all of which the owner needs SELECT and TRIGGER"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if the stream table is distributed, but its shards cannot be computed each by itself.
+    pub fn check_fit(&self, why: impl FnOnce() -> Option<String>) -> Result<()> {
+        if !self.is_in_shards() || !self.pieces.is_empty() {
+            return Ok(());
+        }
+        let message = format!("the workers cannot maintain distributed stream table {}", self.definition.name());
+        let error = Error::new(SqlState::FEATURE_NOT_SUPPORTED, message).detail(format!(
+            "Each of its shards has to follow from the shards beside it, but {}.",
+            why().unwrap_or_default()
+        ));
+        Err(error.hint("Drop the stream table, and create it again."))
+    }
+
+    /// The tables that hold the pieces' rows on the coordinator.
+    pub fn partials(&self) -> impl Iterator<Item = Partials> {
+        let pieces = self.pieces.iter().enumerate().filter(|_| !self.is_in_shards());
+        pieces.map(|(number, piece)| Partials::new(self.definition.id, number, piece))
+    }
+
+    /// Distributes a new stream table, if the workers can keep all its rows.
+    pub fn distribute(&self) {
+        let Some((column, beside)) = &self.could_shard else { return };
+        let [table, column, beside] =
+            [&self.definition.name(), column, &relation::name(*beside)].map(|name| text::literal(name));
+        let call = format!("SELECT pg_catalog.create_distributed_table({table}, {column}, colocate_with => {beside})");
+        exchange::with_one_connection_each(|| catalog::quietly(|| session::with_safe_path(|| spi::execute(&call))));
+        transaction::next_command();
+    }
+
+    /// Removes the parts that it no longer has, and makes the tables of partial results. Returns whether it has to be
+    /// compiled again. The caller holds the stream table's lock.
+    pub fn prepare(&self) -> bool {
+        let (id, known) = (self.definition.id, Site::all(self.definition.id));
+        let site = |piece: &Piece| Site {
+            table: piece.beside,
+            is_in_shard: self.is_in_shards(),
+            owner: self.owner,
+            stamps: BTreeMap::new(),
+        };
+        let sites = Vec::from_iter(self.pieces.iter().map(site));
+        let is_known = known.into_iter().map(|site| Site { stamps: BTreeMap::new(), ..site }).eq(sites.iter().cloned());
+        let has_others = !self.is_given_up && existing_partials(id).count() > self.partials().count();
+        let has_tables = !has_others && self.partials().all(|partials| partials.find().is_some());
+        if !is_known || !has_tables {
+            remove_parts(id);
+            Site::store_all(id, &sites);
+        }
+        if !has_tables {
+            drop_partials(id);
+            self.partials().for_each(|partials| partials.create());
+            catalog::Frontier::require_recompute(id, "its partial results were made anew");
+            relation::invalidate(self.definition.result);
+            transaction::next_command();
+        }
+        !has_tables
+    }
+}
+
+/// A table on the coordinator with the rows of one piece, each followed by the id of the shard that has given it.
+pub struct Partials {
+    name: String,
+    pub types: Vec<Rc<Type>>,
+    pub locator: Locator,
+    key: Vec<String>,
+}
+
+fn partials_name(id: i64, number: usize) -> String {
+    format!("partials_{id}_{number}")
+}
+
+impl Partials {
+    /// So many short values always fit an entry of an index.
+    const MAX_KEY: usize = 3;
+
+    fn new(id: i64, number: usize, piece: &Piece) -> Self {
+        let types = Vec::from_iter(piece.columns.iter().map(|column| column.ty.clone()).chain([pg::builtins().bigint]));
+        let key = piece.key.iter().copied().filter(|position| types[*position].fits_btree()).take(Self::MAX_KEY);
+        let (key, locator) = (key.map(split::attribute).collect(), Locator::hash(0..types.len()).or_image(&types));
+        Self { name: partials_name(id, number), types, locator, key }
+    }
+
+    /// The table and the index of its locator, if they are there as they should be.
+    pub fn find(&self) -> Option<(Oid, Oid)> {
+        let table = extension::relation(&self.name)?;
+        let columns = Relation::open(table, Lock::AccessShare).attributes();
+        let has_key = relation::find(INTERNAL, &self.key_index()).is_some() || self.key.is_empty();
+        let is_alike = has_key && columns.iter().map(|column| column.ty()).eq(self.types.iter().cloned());
+        is_alike.then_some(table).zip(relation::find(INTERNAL, &format!("{}_rows", self.name)))
+    }
+
+    fn key_index(&self) -> String {
+        format!("{}_{}", self.name, self.key.concat())
+    }
+
+    fn described(&self) -> Option<Table> {
+        let (oid, _) = self.find()?;
+        let (indexed, btrees) =
+            self.key.first().map(|first| (vec![first.clone()], vec![self.key.clone()])).unwrap_or_default();
+        Some(Table { oid, name: relation::name(oid), only: true, indexed, btrees, ..Table::default() })
+    }
+
+    /// It belongs to the extension, so that it is not dumped.
+    fn create(&self) {
+        let (name, table) = (&self.name, format!("{INTERNAL}.{}", self.name));
+        let named = || self.types.iter().enumerate().map(|(position, ty)| (split::attribute(position), ty));
+        let columns = list(named().map(|(column, ty)| format!("{column} {}{}", ty.sql, ty.collate)));
+        let hashed = list(self.locator.positions().iter().copied().map(split::attribute));
+        let hashed =
+            if matches!(self.locator, Locator::Image(_)) { format!("{INTERNAL}.image({hashed})") } else { hashed };
+        let mut commands = vec![
+            format!("CREATE TABLE {table} ({columns}) USING heap; ALTER TABLE {table} REPLICA IDENTITY FULL"),
+            format!("CREATE INDEX {name}_rows ON {table} ({INTERNAL}.key_hash({hashed}))"),
+            format!("ALTER EXTENSION pg_trickle ADD TABLE {table}"),
+        ];
+        commands.extend(
+            self.key.first().map(|_| format!("CREATE INDEX {} ON {table} ({})", self.key_index(), list(&self.key))),
+        );
+        // ANALYZE runs as the table's owner, and can call functions of a user's range type.
+        let unsampled = named().filter(|(_, ty)| pg::may_run_user_code(ty));
+        commands.extend(unsampled.map(|(column, _)| format!("ALTER TABLE {table} ALTER {column} SET STATISTICS 0")));
+        catalog::maintain(|| commands.iter().for_each(|command| spi::execute(command)));
+        let oid = relation::find(INTERNAL, name).expect("the table was just made");
+        revoke_all(oid);
+        create_guard(oid, "protect", "protect");
+    }
+}
+
+fn existing_partials(id: i64) -> impl Iterator<Item = Oid> {
+    (0..).map_while(move |number| extension::relation(&partials_name(id, number)))
+}
+
+fn drop_partials(id: i64) {
+    Vec::from_iter(existing_partials(id)).into_iter().for_each(super::state_tables::drop_table);
+}
+
+/// Has the workers remove a stream table's parts. Its next refresh makes those that it needs. The caller holds its lock.
+pub fn remove_parts(id: i64) {
+    let sites = if tables::is_loaded() { Site::all(id) } else { Vec::new() };
+    // The shards of a table that has been dropped have taken their parts with them.
+    let is_there = |site: &Site| {
+        relation::exists(site.table) && matches!(tables::distribution(site.table), Some(Distribution::Hashed { .. }))
+    };
+    for (number, site) in sites.iter().enumerate().filter(|(_, site)| is_there(site)) {
+        let request = Request::new((id, number), site.is_in_shard, None);
+        let ask = || drop(exchange::ask(site.table, &request, |_, _| ()));
+        let may_ask = session::acts_as(site.owner) && relation::allows(site.table, session::user(), Privilege::Select);
+        if may_ask { ask() } else { catalog::maintain(ask) }
+    }
+    if !sites.is_empty() {
+        Site::store_all(id, &[]);
+    }
+}
+
+/// Removes all that `prepare` and the refreshes have made.
+pub fn remove(id: i64) {
+    remove_parts(id);
+    drop_partials(id);
+}

@@ -1,0 +1,114 @@
+//! A worker's side of a stream table over Citus's tables: finds, makes and removes the part beside one shard.
+//!
+//! Anyone can send a request, so it gets no more than the sender could have with `create_stream_table`.
+
+use super::{columns, dropping, protection, redefine, result_index, settings, storage};
+use crate::capture;
+use crate::catalog::{self, Definition, Frontier};
+use crate::citus::message::{Design, Request};
+use crate::citus::tables::Shard;
+use crate::error::{Error, SqlState};
+use crate::names::{INTERNAL, list};
+use crate::pg::lock::{self, Lock};
+use crate::pg::{Oid, extension, query, relation, session, spi};
+
+/// The place of one part.
+pub struct Part<'a> {
+    shard: &'a Shard,
+    request: &'a Request,
+}
+
+impl<'a> Part<'a> {
+    pub fn new(shard: &'a Shard, request: &'a Request) -> Self {
+        Self { shard, request }
+    }
+
+    fn own_name(&self) -> String {
+        let (id, number) = self.request.piece;
+        format!("part_{}_{number}_{}", id.unsigned_abs(), self.shard.id)
+    }
+
+    /// The table of its rows. Fails unless the current role may treat that as its own.
+    fn table(&self) -> Option<Oid> {
+        let table =
+            if self.request.is_in_shard { self.shard.relation } else { relation::find(INTERNAL, &self.own_name())? };
+        if !relation::owner(table).is_some_and(session::acts_as) {
+            Error::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("must be owner of table {}", relation::name(table)))
+                .raise();
+        }
+        Some(table)
+    }
+
+    /// The part as it is, if it has been made from this design. Otherwise a new one, which is yet to be filled.
+    pub fn find_or_create(&self, design: &Design, owner: Oid) -> Definition {
+        let mut wanted = Definition {
+            schedule: Some("manual".into()),
+            mode: design.mode,
+            is_atomic: false,
+            settings: design.settings.clone(),
+            ..Definition::blank("")
+        };
+        wanted.mark_as_part(&serde_json::to_string(&(&design.query, &design.tables)).expect("it can be written"));
+        let is_right = |found: &Definition| {
+            (found.mode, &found.settings) == (wanted.mode, &wanted.settings)
+                && relation::owner(found.result) == Some(owner)
+                && relation::exists(found.view)
+        };
+        self.table().and_then(Definition::of_result).filter(is_right).unwrap_or_else(|| {
+            self.remove();
+            self.create(wanted.clone(), design, owner)
+        })
+    }
+
+    fn create(&self, mut definition: Definition, design: &Design, owner: Oid) -> Definition {
+        let name = self.own_name();
+        let sql = design
+            .query
+            .filled(|table| self.shard.neighbour(table))
+            .unwrap_or_else(|| Error::damaged("the query of a part").raise());
+        let store = |query: query::Analysed| {
+            let table = self.table().unwrap_or_else(|| self.create_table(&redefine::checked_columns(&query), owner));
+            (table, redefine::store_view(query, &name, table))
+        };
+        (definition.result, definition.view) = settings::as_owner(&definition, owner, || query::analyse(&sql, store));
+        (definition.id, definition.query) = (Definition::next_id(), sql);
+        definition.store();
+        definition.tie();
+        Frontier::require_recompute(definition.id, "it is new, or its shard has moved");
+        capture::note_catalog_change();
+        definition
+    }
+
+    fn create_table(&self, columns: &columns::Columns, owner: Oid) -> Oid {
+        let (name, columns) =
+            (format!("{INTERNAL}.{}", self.own_name()), list(columns.iter().map(columns::declaration)));
+        let owner = session::role_name(owner);
+        catalog::maintain(|| {
+            spi::execute(&format!(
+                "CREATE TABLE {name} ({columns}) USING heap; ALTER TABLE {name} OWNER TO {owner}, REPLICA IDENTITY FULL"
+            ))
+        });
+        let table = relation::find(INTERNAL, &self.own_name()).expect("the table was just made");
+        protection::revoke_all(table);
+        extension::drop_with(table, self.shard.relation);
+        table
+    }
+
+    /// A shard keeps its rows.
+    pub fn remove(&self) {
+        let Some(table) = self.table() else { return };
+        lock::relation(table, Lock::AccessExclusive);
+        if let Some(definition) = Definition::of_result(table) {
+            if !definition.is_part() {
+                Error::new(SqlState::WRONG_OBJECT_TYPE, format!("{} is no part of a stream table", definition.name()))
+                    .raise();
+            }
+            result_index::drop_all(&definition);
+            storage::remove(&definition);
+            dropping::drop_view(&definition);
+        }
+        if !self.request.is_in_shard {
+            catalog::maintain(|| spi::execute(&format!("DROP TABLE {}", relation::name(table))));
+        }
+    }
+}
