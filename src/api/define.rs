@@ -14,7 +14,7 @@ use crate::lifecycle::{columns, frozen_rows, late_binding, make_way, redefine, s
 use crate::names::{identifier, list};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::{self, Lock};
-use crate::pg::{self, Oid, Snapshot, query, relation, spi, text, transaction};
+use crate::pg::{self, Oid, Snapshot, query, relation, session, spi, text, transaction};
 use crate::refresh;
 
 use std::rc::Rc;
@@ -112,7 +112,7 @@ pub fn fillfactor(compiled: &Compiled) -> u8 {
 
 pub fn set_fillfactor(table: Oid, percent: u8) {
     let alter = || spi::execute(&format!("ALTER TABLE {} SET (fillfactor = {percent})", relation::name(table)));
-    exchange::with_one_connection_each(|| catalog::quietly(alter));
+    catalog::quietly(|| session::with_settings(exchange::ONE_CONNECTION_EACH, alter));
 }
 
 pub fn create_new(Request { schema, table, sql, .. }: &Request, options: &Arguments, initialize: bool) -> Definition {

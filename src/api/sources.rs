@@ -5,6 +5,7 @@ use super::observed::Observed;
 use super::{is_visible, visible};
 use crate::batch::{Row, Value};
 use crate::catalog::{self, Definition, Reader, oid_value};
+use crate::names::INTERNAL;
 use crate::pg::call::{Call, Output};
 use crate::pg::relation::{self, kinds};
 use crate::pg::{self, Oid, Snapshot, spi, text};
@@ -23,7 +24,8 @@ fn sources(definition: &Definition) -> BTreeMap<String, Oid> {
             && !relation::ancestors(*oid).iter().any(|above| objects.contains_key(above))
     };
     let all = captured.into_iter().chain(objects.keys().copied().filter(is_uncaptured));
-    all.map(|oid| (relation::name(oid), oid)).collect()
+    let is_users = |oid: &Oid| relation::names(*oid).is_some_and(|(schema, _)| schema != INTERNAL);
+    all.filter(is_users).map(|oid| (relation::name(oid), oid)).collect()
 }
 
 fn kind(source: Oid) -> &'static str {

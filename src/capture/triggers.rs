@@ -24,7 +24,7 @@ pub const DEPARTED: &str = "a partition or child of a source was detached or dro
 pub type Sources = BTreeMap<SourceId, BTreeSet<i16>>;
 
 fn has_rows(relation: Oid) -> bool {
-    relation::kind(relation) == b'r'
+    relation::kind(relation) == b'r' && !crate::citus::tables::has_shards(relation)
 }
 
 fn is_table(relation: Oid) -> bool {

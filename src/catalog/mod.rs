@@ -47,6 +47,11 @@ pub fn is_maintaining() -> bool {
     IS_MAINTAINING.get()
 }
 
+/// That of the extension.
+pub fn owner() -> Oid {
+    relation::owner(definition::DEFINITIONS.oid()).expect("the catalog has an owner")
+}
+
 /// Runs DDL of ours as the current role.
 pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
     IS_MAINTAINING.during(true, || session::with_settings([("client_min_messages", "warning")], work))
@@ -54,8 +59,7 @@ pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
 
 /// Runs DDL of ours as the extension's owner, and on this node alone. `work` must evaluate nothing that a user wrote.
 pub fn maintain<T>(work: impl FnOnce() -> T) -> T {
-    let owner = relation::owner(definition::DEFINITIONS.oid()).expect("the catalog has an owner");
-    session::as_role(owner, || session::with_settings([("citus.enable_ddl_propagation", "off")], || quietly(work)))
+    session::as_role(owner(), || session::with_settings([("citus.enable_ddl_propagation", "off")], || quietly(work)))
 }
 
 static HAS_MATCHED: Local<bool> = Local::new(false);

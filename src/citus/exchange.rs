@@ -7,14 +7,22 @@ use super::message::{Answer, Report, Request};
 use crate::error::{Error, SqlState};
 use crate::names::INTERNAL;
 use crate::pg::spi::{Options, Statement};
-use crate::pg::{Oid, Snapshot, relation, session, text};
+use crate::pg::{self, Oid, Snapshot, relation, session, spi, text};
 
 /// The name of that function.
 pub const FUNCTION: &str = "part";
 
-/// Parts on one worker lock the same reference tables, so they have to share a connection.
-pub fn with_one_connection_each<T>(work: impl FnOnce() -> T) -> T {
-    session::with_settings([("citus.multi_shard_modify_mode", "sequential")], work)
+/// A worker's parts lock the same reference tables, and must see what the transaction has made there.
+pub const ONE_CONNECTION_EACH: [(&str, &str); 1] = [("citus.multi_shard_modify_mode", "sequential")];
+
+/// For an error that comes of a transaction's having several connections to one worker.
+pub const SEQUENTIAL_HINT: &str = "If the transaction has used distributed tables before, \
+    begin it with SET LOCAL citus.multi_shard_modify_mode = 'sequential'.";
+
+/// Has what the workers do from now on commit or roll back with this transaction. Outside a transaction block,
+/// Citus would let each of them commit a SELECT by itself.
+pub fn join_transaction(table: Oid) {
+    spi::execute(&format!("LOCK {} IN ACCESS SHARE MODE", relation::name(table)));
 }
 
 /// Gives `rows` each shard's id with some of its rows. Fails unless every shard has answered.
@@ -23,7 +31,7 @@ pub fn ask(table: Oid, request: &Request, mut rows: impl FnMut(i64, Vec<(Vec<Opt
     let sql =
         format!("SELECT {INTERNAL}.{FUNCTION}({}, {}) FROM {name}", text::literal(&name), text::literal(&request));
     let mut reports = Vec::new();
-    let mut run = || {
+    let run = || {
         Statement::prepare(&sql, &[], Options::default()).run(&[], &mut |row| match serde_json::from_str(
             &text::of(&row[0]).unwrap_or_default(),
         ) {
@@ -32,7 +40,11 @@ pub fn ask(table: Oid, request: &Request, mut rows: impl FnMut(i64, Vec<(Vec<Opt
             Err(_) => Error::damaged("the answer of a worker").raise(),
         })
     };
-    Snapshot::latest().activate(|| session::with_safe_path(|| with_one_connection_each(&mut run)));
+    let run = || session::with_safe_path(|| session::with_settings(ONE_CONNECTION_EACH, run));
+    pg::catch(|| Snapshot::latest().activate(run)).unwrap_or_else(|error| match error.state {
+        SqlState::DEADLOCK | SqlState::UNDEFINED_TABLE => error.hint(SEQUENTIAL_HINT).raise(),
+        _ => error.raise(),
+    });
     reports.sort_by_key(|report| report.hashes);
     let next = |least: i64, report: &Report| (report.hashes[0] == least).then_some(report.hashes[1] + 1);
     if reports.iter().try_fold(i32::MIN.into(), next) != Some(i64::from(i32::MAX) + 1) {

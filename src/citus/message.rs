@@ -50,15 +50,14 @@ pub struct Request {
     pub piece: (i64, usize),
     /// The shard that is asked holds the rows. Otherwise a table beside it does, and its changes are sent back.
     pub is_in_shard: bool,
-    /// `None` removes the parts.
-    pub refresh: Option<Refresh>,
+    pub task: Task,
 }
 
 impl Request {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-    pub fn new(piece: (i64, usize), is_in_shard: bool, refresh: Option<Refresh>) -> Self {
-        Self { version: Self::VERSION.into(), piece, is_in_shard, refresh }
+    pub fn new(piece: (i64, usize), is_in_shard: bool, task: Task) -> Self {
+        Self { version: Self::VERSION.into(), piece, is_in_shard, task }
     }
 
     pub fn parse(json: &str) -> Result<Self> {
@@ -69,22 +68,31 @@ impl Request {
     }
 }
 
-/// Makes a part if it is not as described, and refreshes it.
+/// What to do with each part.
 #[derive(Serialize, Deserialize)]
-pub struct Refresh {
-    pub design: Design,
-    pub owner: String,
-    /// By shard: the stamp of the rows that the coordinator has.
-    pub stamps: BTreeMap<i64, i64>,
+pub enum Task {
+    /// Makes it, unless it is as designed. That holds its sources' writers off until the worker commits, so it
+    /// gives up soon if one is in the way, unless it `may_wait`.
+    Make {
+        design: Design,
+        may_wait: bool,
+    },
+    /// `stamps` has, by shard, that of the rows that the coordinator has.
+    Refresh {
+        design: Design,
+        stamps: BTreeMap<i64, i64>,
+    },
+    Remove,
 }
 
 /// A part that was made from another design is made anew.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Design {
     pub query: Template,
     /// The coordinator's OIDs of the tables. Another table can come to have the name of one.
     pub tables: Vec<u32>,
     pub is_single: bool,
+    pub owner: String,
     pub mode: Mode,
     pub settings: BTreeMap<String, String>,
 }
@@ -106,6 +114,8 @@ pub struct Report {
     pub stamp: i64,
     /// The rows that were sent are all that it has, and not the changes since the coordinator's stamp.
     pub is_whole: bool,
+    /// The part is not as designed, and nothing was done.
+    pub is_missing: bool,
     pub had_work: bool,
     /// Why it was recomputed.
     pub recomputed: Option<String>,

@@ -26,9 +26,11 @@ pub enum Distribution {
     Other(&'static str),
 }
 
-/// Whether the table's rows are in shards, and not in the table itself.
+/// Whether the table's rows are in shards, and not in the table itself. A new partition's are about to be.
 pub fn has_shards(table: Oid) -> bool {
-    is_installed() && !spi::select(&format!("SELECT FROM pg_dist_partition WHERE logicalrelid = {table}")).is_empty()
+    let query =
+        format!("SELECT FROM pg_dist_partition WHERE logicalrelid IN ({table}::regclass, pg_partition_root({table}))");
+    is_installed() && !spi::select(&query).is_empty()
 }
 
 fn is_installed() -> bool {
@@ -53,6 +55,11 @@ pub fn distribution(table: Oid) -> Option<Distribution> {
     })
 }
 
+/// Each with its `name` as SQL. Citus's own function leaves out the schema `public`.
+const SHARDS: &str = "pg_dist_shard, LATERAL (
+    SELECT format('%s.%I', relnamespace::regnamespace, parts[cardinality(parts)])
+    FROM pg_class, parse_ident(shard_name(logicalrelid, shardid)) parts WHERE oid = logicalrelid) named (name)";
+
 /// One shard of a table that is distributed by hash.
 pub struct Shard {
     pub id: i64,
@@ -67,8 +74,7 @@ impl Shard {
         let find = || {
             let id: i64 = relation::names(relation).filter(|_| is_installed())?.1.rsplit_once('_')?.1.parse().ok()?;
             let row = spi::select(&format!(
-                "SELECT shardminvalue::int8, shardmaxvalue::int8 FROM pg_dist_shard
-                 WHERE shardid = {id} AND to_regclass(shard_name(logicalrelid, shardid)) = {relation}::regclass"
+                "SELECT shardminvalue::int8, shardmaxvalue::int8 FROM {SHARDS} WHERE shardid = {id} AND to_regclass(name) = {relation}"
             ))
             .pop()?;
             Some(Self { id, relation, hashes: [row[0].word()?, row[1].word()?] })
@@ -84,7 +90,7 @@ impl Shard {
     pub fn neighbour(&self, table: &str) -> String {
         let [least, greatest] = self.hashes;
         let rows = spi::select(&format!(
-            "SELECT shard_name(logicalrelid, shardid) FROM pg_dist_shard WHERE logicalrelid = {}::regclass
+            "SELECT name FROM {SHARDS} WHERE logicalrelid = {}::regclass
              AND (shardminvalue IS NULL OR (shardminvalue, shardmaxvalue) = ('{least}', '{greatest}'))",
             text::literal(table)
         ));

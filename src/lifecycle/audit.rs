@@ -12,7 +12,7 @@ use crate::capture;
 use crate::catalog::{self, Build, Definition, Reader};
 use crate::host::pending::backlog;
 use crate::pg::lock::{self, Lock};
-use crate::pg::{self, Snapshot, extension, relation, session};
+use crate::pg::{self, Snapshot, relation, session};
 
 /// Returns `false` if someone else was in the way.
 pub fn audit(id: i64) -> bool {
@@ -51,7 +51,7 @@ fn mark(id: i64) -> bool {
     let is_idle = Definition::try_lock(id);
     if let Some(definition) = Definition::find(id).filter(|definition| is_idle && !backlog(definition).is_due) {
         // pg_upgrade loses the tie.
-        extension::tie(definition.view, definition.result);
+        definition.tie();
         capture::mark_for_scheduler(&definition);
     }
     is_idle

@@ -22,7 +22,7 @@ fn blamed(mut error: Error, blame: Blame) -> Error {
     let misses_name = [SqlState::UNDEFINED_TABLE, SqlState::UNDEFINED_FUNCTION, SqlState::UNDEFINED_OBJECT];
     // Only users' functions leave a context.
     if misses_name.contains(&error.state) && error.context.is_some() {
-        error = error.hint(
+        error = error.or_hint(
             "A refresh runs with search_path set to pg_catalog. Qualify the names in the function's body, \
              or give the function a SET search_path clause.",
         );

@@ -2,7 +2,7 @@
 
 use super::{distribution, frozen_rows, storage};
 use crate::catalog::{self, Definition};
-use crate::citus::exchange;
+use crate::citus::{exchange, tables};
 use crate::dvm::types::Type;
 use crate::error::{Error, SqlState};
 use crate::host::direct::has_users_triggers;
@@ -97,16 +97,19 @@ impl Alteration {
             ", ",
         );
         if !actions.is_empty() {
+            let has_shards = tables::has_shards(table);
             let alter =
                 || catalog::quietly(|| spi::execute(&format!("ALTER TABLE {} {actions}", relation::name(table))));
-            pg::catch(|| session::with_safe_path(|| exchange::with_one_connection_each(alter))).unwrap_or_else(
-                |error| match error.state {
+            pg::catch(|| session::with_safe_path(|| session::with_settings(exchange::ONE_CONNECTION_EACH, alter)))
+                .unwrap_or_else(|error| match error.state {
                     SqlState::DEPENDENT_OBJECTS => {
                         error.hint("Keep that column in the query, or first change what depends on it.").raise()
                     }
+                    _ if has_shards => {
+                        error.or_hint("A distributed stream table has to keep its distribution column.").raise()
+                    }
                     _ => error.raise(),
-                },
-            );
+                });
         }
     }
 

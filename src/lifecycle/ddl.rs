@@ -56,6 +56,9 @@ fn after_command() {
         Error::new(SqlState::DEPENDENT_OBJECTS, "cannot rename or move the catalog of pg_trickle").raise();
     }
     let altered = spi::oids(ALTERED);
+    super::distribution::refuse_conversion(&spi::oids(
+        "SELECT objid FROM pg_event_trigger_ddl_commands() WHERE command_tag = 'CREATE VIEW'",
+    ));
     // The library may not have been loaded in time to see the statement itself.
     altered.iter().copied().for_each(restore::adopt);
     if !Definition::any() {

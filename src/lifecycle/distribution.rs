@@ -2,20 +2,20 @@
 //! made for that.
 
 use super::protection::{create_guard, revoke_all};
-use crate::catalog::{self, Definition, Mode, Site};
+use crate::catalog::{self, Definition, Mode, Reader, Site};
 use crate::citus::exchange;
-use crate::citus::message::Request;
+use crate::citus::message::{Request, Task};
 use crate::citus::split::{self, Piece, Splitter};
 use crate::citus::tables::{self, Distribution};
 use crate::dvm::logical::tree::{NodeId, Op, OpTree, Table};
 use crate::dvm::state::Locator;
 use crate::dvm::types::{Column, Type};
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, OrRaise, Result, SqlState};
 use crate::frontend::survey::Survey;
 use crate::names::{INTERNAL, list};
-use crate::pg::lock::Lock;
+use crate::pg::lock::{self, Lock};
 use crate::pg::relation::{self, Privilege};
-use crate::pg::{self, Oid, Relation, extension, session, spi, text, transaction};
+use crate::pg::{self, Oid, Relation, Snapshot, extension, session, spi, text, transaction};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -146,7 +146,14 @@ impl Sharing {
         let [table, column, beside] =
             [&self.definition.name(), column, &relation::name(*beside)].map(|name| text::literal(name));
         let call = format!("SELECT pg_catalog.create_distributed_table({table}, {column}, colocate_with => {beside})");
-        exchange::with_one_connection_each(|| catalog::quietly(|| session::with_safe_path(|| spi::execute(&call))));
+        let run = || {
+            session::with_safe_path(|| session::with_settings(exchange::ONE_CONNECTION_EACH, || spi::execute(&call)))
+        };
+        // Citus gives that error no code of its own.
+        let with_hint = |error: Error| {
+            if error.message.contains("sequential mode") { error.hint(exchange::SEQUENTIAL_HINT) } else { error }
+        };
+        pg::catch(|| catalog::quietly(run)).map_err(with_hint).or_raise();
         transaction::next_command();
     }
 
@@ -256,6 +263,40 @@ fn drop_partials(id: i64) {
     Vec::from_iter(existing_partials(id)).into_iter().for_each(super::state_tables::drop_table);
 }
 
+/// Citus converts a table by replacing it, and drops the stream tables that rest on it without a word. But it also
+/// makes their views anew, which only we and a restore may do. `made` has the objects of a command.
+pub fn refuse_conversion(made: &[Oid]) {
+    let is_our_view = |oid: &&Oid| {
+        relation::kind(**oid) == relation::kinds::VIEW
+            && relation::names(**oid).is_some_and(|(schema, _)| schema == INTERNAL)
+    };
+    if let Some(view) = made.iter().filter(|_| tables::is_loaded() && !session::is_restoring()).find(is_our_view) {
+        Error::new(SqlState::DEPENDENT_OBJECTS, "cannot have Citus convert a stream table, or a table that one reads")
+            .detail(format!("It would replace {}, which holds the query of a stream table.", relation::name(*view)))
+            .hint("Drop the stream table first, and create it again afterwards.")
+            .raise();
+    }
+}
+
+/// Has the view of a distributed stream table count as reading it, so that `refuse_conversion` hears of that too.
+pub fn watch_for_conversion(Definition { view, result, .. }: &Definition) {
+    catalog::maintain(|| {
+        spi::execute(&format!(
+            "INSERT INTO pg_depend
+             SELECT tableoid, oid, 0, 'pg_class'::regclass::oid, {result}::oid, 0, 'a'::\"char\" FROM pg_rewrite WHERE ev_class = {view}
+             EXCEPT SELECT * FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = {result}"
+        ))
+    });
+}
+
+/// A transaction that changes capture on several workers could otherwise deadlock with a writer.
+pub fn hold_writers_off(id: i64) {
+    let sources = Reader::of(id, &Snapshot::latest()).into_iter().map(|reader| reader.relation);
+    lock::relations(&Vec::from_iter(
+        sources.filter(|table| tables::has_shards(*table)).map(|table| (table, Lock::ShareRowExclusive)),
+    ));
+}
+
 /// Has the workers remove a stream table's parts. Its next refresh makes those that it needs. The caller holds its lock.
 pub fn remove_parts(id: i64) {
     let sites = if tables::is_loaded() { Site::all(id) } else { Vec::new() };
@@ -264,10 +305,14 @@ pub fn remove_parts(id: i64) {
         relation::exists(site.table) && matches!(tables::distribution(site.table), Some(Distribution::Hashed { .. }))
     };
     for (number, site) in sites.iter().enumerate().filter(|(_, site)| is_there(site)) {
-        let request = Request::new((id, number), site.is_in_shard, None);
-        let ask = || drop(exchange::ask(site.table, &request, |_, _| ()));
+        let request = Request::new((id, number), site.is_in_shard, Task::Remove);
+        hold_writers_off(id);
+        let ask = || {
+            exchange::join_transaction(site.table);
+            exchange::ask(site.table, &request, |_, _| ());
+        };
         let may_ask = session::acts_as(site.owner) && relation::allows(site.table, session::user(), Privilege::Select);
-        if may_ask { ask() } else { catalog::maintain(ask) }
+        if may_ask { ask() } else { session::as_role(catalog::owner(), ask) }
     }
     if !sites.is_empty() {
         Site::store_all(id, &[]);

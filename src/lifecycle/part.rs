@@ -2,6 +2,7 @@
 //!
 //! Anyone can send a request, so it gets no more than the sender could have with `create_stream_table`.
 
+use super::compile::Compiled;
 use super::{columns, dropping, protection, redefine, result_index, settings, storage};
 use crate::capture;
 use crate::catalog::{self, Definition, Frontier};
@@ -9,7 +10,7 @@ use crate::citus::message::{Design, Request};
 use crate::citus::tables::Shard;
 use crate::error::{Error, SqlState};
 use crate::names::{INTERNAL, list};
-use crate::pg::lock::{self, Lock};
+use crate::pg::lock::Lock;
 use crate::pg::{Oid, extension, query, relation, session, spi};
 
 /// The place of one part.
@@ -39,8 +40,13 @@ impl<'a> Part<'a> {
         Some(table)
     }
 
-    /// The part as it is, if it has been made from this design. Otherwise a new one, which is yet to be filled.
-    pub fn find_or_create(&self, design: &Design, owner: Oid) -> Definition {
+    /// What it is to be, but for its query and its relations. Fails unless the current role may own that.
+    fn wanted(design: &Design) -> (Definition, Oid) {
+        let owner = session::role(&design.owner);
+        if !session::acts_as(owner) {
+            Error::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("must have the rights of role \"{}\"", design.owner))
+                .raise();
+        }
         let mut wanted = Definition {
             schedule: Some("manual".into()),
             mode: design.mode,
@@ -49,18 +55,41 @@ impl<'a> Part<'a> {
             ..Definition::blank("")
         };
         wanted.mark_as_part(&serde_json::to_string(&(&design.query, &design.tables)).expect("it can be written"));
+        (wanted, owner)
+    }
+
+    /// Whether the design calls for a part beside this shard.
+    pub fn is_wanted(&self, design: &Design) -> bool {
+        !design.is_single || self.shard.hashes[0] == i64::from(i32::MIN)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.table().and_then(Definition::of_result).is_some()
+    }
+
+    /// The part, if it has been made from this design.
+    pub fn find(&self, design: &Design) -> Option<Definition> {
+        let (wanted, owner) = Self::wanted(design);
         let is_right = |found: &Definition| {
             (found.mode, &found.settings) == (wanted.mode, &wanted.settings)
                 && relation::owner(found.result) == Some(owner)
                 && relation::exists(found.view)
         };
-        self.table().and_then(Definition::of_result).filter(is_right).unwrap_or_else(|| {
-            self.remove();
-            self.create(wanted.clone(), design, owner)
-        })
+        self.table().and_then(Definition::of_result).filter(is_right).filter(|_| self.is_wanted(design))
     }
 
-    fn create(&self, mut definition: Definition, design: &Design, owner: Oid) -> Definition {
+    /// Replaces what is there, unless it is right. A new part captures changes, but is yet to be filled.
+    pub fn make(&self, design: &Design) {
+        if self.find(design).is_none() {
+            self.remove();
+            if self.is_wanted(design) {
+                self.create(design);
+            }
+        }
+    }
+
+    fn create(&self, design: &Design) {
+        let (mut definition, owner) = Self::wanted(design);
         let name = self.own_name();
         let sql = design
             .query
@@ -76,7 +105,9 @@ impl<'a> Part<'a> {
         definition.tie();
         Frontier::require_recompute(definition.id, "it is new, or its shard has moved");
         capture::note_catalog_change();
-        definition
+        let compiled = Compiled::get(definition.id, Lock::RowExclusive);
+        Definition::lock(definition.id);
+        compiled.blaming(|| storage::prepare(&compiled));
     }
 
     fn create_table(&self, columns: &columns::Columns, owner: Oid) -> Oid {
@@ -97,7 +128,6 @@ impl<'a> Part<'a> {
     /// A shard keeps its rows.
     pub fn remove(&self) {
         let Some(table) = self.table() else { return };
-        lock::relation(table, Lock::AccessExclusive);
         if let Some(definition) = Definition::of_result(table) {
             if !definition.is_part() {
                 Error::new(SqlState::WRONG_OBJECT_TYPE, format!("{} is no part of a stream table", definition.name()))

@@ -42,7 +42,7 @@ impl Uses {
         let rule =
             format!("pg_depend JOIN pg_rewrite r ON (r.tableoid, r.oid, ev_class) = (classid, objid, {view}::oid)");
         let columns = spi::select(&format!(
-            "SELECT DISTINCT refobjid, refobjsubid FROM {rule} WHERE refclassid = 'pg_class'::regclass AND refobjid <> {view} ORDER BY 1, 2"
+            "SELECT DISTINCT refobjid, refobjsubid FROM {rule} WHERE refclassid = 'pg_class'::regclass AND deptype = 'n' AND refobjid <> {view} ORDER BY 1, 2"
         ));
         let authors = spi::oids(&format!(
             "SELECT owner FROM {rule} JOIN (SELECT tableoid, oid, proowner FROM pg_proc UNION ALL SELECT tableoid, oid, oprowner FROM pg_operator

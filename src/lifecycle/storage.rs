@@ -205,6 +205,9 @@ fn prepare_triggers(compiled: &Compiled) {
         create_guard(definition.result, GUARD, "guard");
         Frontier::require_recompute(id, "the trigger that guards it was disabled or dropped");
     }
+    if compiled.is_in_shards() {
+        distribution::watch_for_conversion(definition);
+    }
     dump::write(definition);
 }
 

@@ -7,9 +7,9 @@ use super::together;
 use crate::batch::{Value, Values};
 use crate::capture;
 use crate::catalog::{self, Action, Definition, Frontier};
-use crate::citus::message::{Answer, Refresh, Report, Request};
+use crate::citus::message::{Answer, Report, Request, Task};
 use crate::citus::tables::Shard;
-use crate::error::{Error, OrRaise, SqlState};
+use crate::error::OrRaise;
 use crate::host::direct;
 use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::part::Part;
@@ -25,6 +25,8 @@ const ANSWER_BYTES: usize = 64 << 10;
 const ON_SHARDS: [(&str, &str); 2] =
     [("citus.enable_manual_changes_to_shards", "on"), ("citus.override_table_visibility", "off")];
 
+const PATIENCE: (&str, &str) = ("lock_timeout", "100ms");
+
 pub fn answer(shard: Oid, request: &str, send: &mut dyn FnMut(Answer)) {
     transaction::require_writable("a refresh of a stream table");
     catalog::check_version().or_raise();
@@ -32,26 +34,27 @@ pub fn answer(shard: Oid, request: &str, send: &mut dyn FnMut(Answer)) {
     session::with_settings(ON_SHARDS, || {
         let shard = Shard::of(shard);
         let part = Part::new(&shard, &request);
-        let is_wanted = |wanted: &&Refresh| !wanted.design.is_single || shard.hashes[0] == i64::from(i32::MIN);
-        let report = match request.refresh.as_ref().filter(is_wanted) {
-            Some(wanted) => {
-                let definition = part.find_or_create(&wanted.design, owner(&wanted.owner));
-                let known = (!request.is_in_shard).then(|| wanted.stamps.get(&shard.id).copied());
-                refresh(&definition, known, &mut |rows| send(Answer::Rows(shard.id, rows)))
+        let mut report = Report::default();
+        match &request.task {
+            Task::Make { design, may_wait } => {
+                session::with_settings((!may_wait).then_some(PATIENCE), || part.make(design))
             }
-            None => {
-                part.remove();
-                Report::default()
+            Task::Remove => part.remove(),
+            Task::Refresh { design, stamps } => {
+                let known = (!request.is_in_shard).then(|| stamps.get(&shard.id).copied());
+                match part.find(design) {
+                    Some(definition) => {
+                        report = refresh(&definition, known, &mut |rows| send(Answer::Rows(shard.id, rows)))
+                    }
+                    None => {
+                        report.is_missing = part.is_wanted(design) || part.exists();
+                        report.is_whole = known != Some(Some(report.stamp));
+                    }
+                }
             }
-        };
+        }
         send(Answer::Report(Report { shard: shard.id, hashes: shard.hashes, ..report }));
     });
-}
-
-fn owner(name: &str) -> Oid {
-    Some(session::role(name)).filter(|role| session::acts_as(*role)).unwrap_or_else(|| {
-        Error::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("must have the rights of role \"{name}\"")).raise()
-    })
 }
 
 type Rows = Vec<(Vec<Option<String>>, i64)>;

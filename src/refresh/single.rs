@@ -189,7 +189,7 @@ pub fn prior_ratio(plan: &Plan) -> f64 {
 pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot: &Snapshot) -> Summary {
     let (definition, id, start) = (&compiled.definition, compiled.definition.id, pg::now());
     let sharing = compiled.sharing.as_ref().filter(|sharing| !sharing.pieces.is_empty());
-    let of_workers = sharing.map(|sharing| workers::refresh(compiled, sharing, snapshot));
+    let of_workers = sharing.map(|sharing| workers::refresh(compiled, sharing, request.cause, snapshot));
     let sequence = capture::flush();
     snapshot.advance();
     let mut frontier = Frontier::find(id, snapshot).unwrap_or_default();

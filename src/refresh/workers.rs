@@ -1,26 +1,30 @@
 //! Has Citus's workers refresh a stream table's parts, and brings its partial results up to date from theirs.
 
+use super::request::Cause;
 use super::single::Summary;
 use crate::batch::sorted::{Place, Sorter};
 use crate::batch::{Value, Values};
 use crate::catalog::{Action, Site};
 use crate::citus::exchange;
-use crate::citus::message::{Design, Refresh, Report, Request};
+use crate::citus::message::{Design, Report, Request, Task};
 use crate::dvm::state::{Address, KeyedRows, Pairing, Placer, apply};
-use crate::error::Error;
+use crate::error::{Error, SqlState};
 use crate::host::direct::DirectWriter;
 use crate::host::finder::Finder;
 use crate::host::routines::{Routines, workspace};
 use crate::lifecycle::compile::Compiled;
-use crate::lifecycle::distribution::{Partials, Sharing};
+use crate::lifecycle::distribution::{self, Partials, Sharing};
 use crate::lifecycle::settings::PRINTING;
 use crate::pg::lock::Lock;
 use crate::pg::{self, Relation, Snapshot, session, text_form};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
+/// A shard can move again between the making of its part and the refresh.
+const ATTEMPTS: usize = 4;
+
 /// What the parts have done, all together.
-pub fn refresh(compiled: &Compiled, sharing: &Sharing, snapshot: &Snapshot) -> Summary {
+pub fn refresh(compiled: &Compiled, sharing: &Sharing, cause: Cause, snapshot: &Snapshot) -> Summary {
     let definition = &compiled.definition;
     let (known, mut partials, mut reports) = (Site::all(definition.id), sharing.partials(), Vec::new());
     let mut sites = known.clone();
@@ -30,15 +34,37 @@ pub fn refresh(compiled: &Compiled, sharing: &Sharing, snapshot: &Snapshot) -> S
             query: piece.query.clone(),
             tables: piece.tables.clone(),
             is_single: piece.is_single,
+            owner: session::plain_role_name(compiled.owner),
             mode: definition.mode,
             settings: definition.settings.clone(),
         };
-        let wanted = Refresh { design, owner: session::plain_role_name(compiled.owner), stamps: site.stamps.clone() };
-        let request = Request::new((definition.id, number), site.is_in_shard, Some(wanted));
-        reports.extend(match partials.next() {
-            Some(partials) => gather(compiled, &partials, site, &request, snapshot),
-            None => as_member(compiled, || exchange::ask(site.table, &request, |_, _| ())),
-        });
+        let (partials, is_in_shard) = (partials.next(), site.is_in_shard);
+        let request = |task| Request::new((definition.id, number), is_in_shard, task);
+        // A scheduled refresh is of a definition that has been committed, so each worker may as well commit at once.
+        let is_joined = cause != Cause::Schedule;
+        if is_joined {
+            as_member(compiled, || exchange::join_transaction(site.table));
+        }
+        for attempt in 1.. {
+            let refresh = request(Task::Refresh { design: design.clone(), stamps: site.stamps.clone() });
+            let answers = match &partials {
+                Some(partials) => gather(compiled, partials, site, &refresh, snapshot),
+                None => as_member(compiled, || exchange::ask(site.table, &refresh, |_, _| ())),
+            };
+            let is_complete = answers.iter().all(|report| !report.is_missing);
+            reports.extend(answers);
+            if is_complete {
+                break;
+            }
+            if attempt == ATTEMPTS {
+                Error::new(SqlState::SERIALIZATION_FAILURE, "its shards keep moving").hint("Try again.").raise();
+            }
+            if is_joined {
+                distribution::hold_writers_off(definition.id);
+            }
+            let make = request(Task::Make { design: design.clone(), may_wait: is_joined });
+            as_member(compiled, || exchange::ask(site.table, &make, |_, _| ()));
+        }
     }
     if sites != known {
         Site::store_all(definition.id, &sites);

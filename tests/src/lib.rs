@@ -5,6 +5,7 @@
 
 pub mod case;
 mod churn;
+mod citus;
 mod cluster;
 mod compare;
 mod database;
@@ -19,6 +20,7 @@ mod wait;
 use std::fmt::Debug;
 use std::str::FromStr;
 
+pub use citus::Citus;
 pub use cluster::{Cluster, anonymous_memory};
 pub use database::Database;
 pub use server::{Server, output};

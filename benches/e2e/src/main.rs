@@ -4,8 +4,10 @@
 //! are medians in milliseconds, after one warm-up round.
 
 mod auto;
+mod citus;
 mod cold;
 mod everyday;
+mod hypertable;
 mod measure;
 mod memory;
 mod pgbench;
@@ -26,7 +28,7 @@ use report::Report;
 
 const PLATEAU_MINUTES: u32 = 10;
 
-/// End-to-end benchmarks of pg_trickle. With no command, runs them all.
+/// End-to-end benchmarks of pg_trickle. With no command, runs all that need no other extension.
 #[derive(Parser)]
 struct Arguments {
     #[command(subcommand)]
@@ -107,6 +109,10 @@ enum Benchmark {
     Immediate,
     /// A "last hour" aggregate against REFRESH MATERIALIZED VIEW
     Sliding,
+    /// An hourly rollup over a hypertable against a continuous aggregate. Needs PGT_ENGINE=timescaledb
+    Hypertable,
+    /// Each node's share of a refresh on one, two and four workers. Needs PGT_ENGINE=citus
+    Citus,
 }
 
 impl Benchmark {
@@ -144,6 +150,8 @@ impl Benchmark {
             Self::Plateau { minutes } => pgbench::plateau(options, *minutes, report),
             Self::Immediate => pgbench::run(options, Upkeep::Immediate, report),
             Self::Sliding => sliding::run(options, report),
+            Self::Hypertable => hypertable::run(options, report),
+            Self::Citus => citus::run(options, report),
         }
     }
 }

@@ -1,0 +1,3 @@
+use crate::{Options, report::Report};
+
+pub fn run(_: &Options, _: &Report) {}

@@ -1,0 +1,1 @@
+//! Stream tables over TimescaleDB's hypertables. `make test-timescaledb` runs these.
