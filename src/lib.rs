@@ -29,3 +29,5 @@ pub mod pg;
 pub mod refresh;
 #[cfg(feature = "server")]
 pub mod settings;
+#[cfg(feature = "server")]
+pub mod timescaledb;

@@ -19,7 +19,7 @@ mod upgrade;
 use crate::catalog::{self, Definition};
 use crate::error::{Error, SqlState};
 use crate::lifecycle::successor::Deployment;
-use crate::lifecycle::{ddl, dropping, guard, partitions, redefine, restore, retyping};
+use crate::lifecycle::{chunks, ddl, dropping, guard, partitions, redefine, restore, retyping};
 use crate::pg::call::{Call, Output};
 use crate::pg::hooks::{self, Event};
 use crate::pg::relation::{self, Privilege};
@@ -105,6 +105,7 @@ fn load() {
     redefine::install(|id| refresh::by_hand(id, |_, _| ()));
     pg::explain::install();
     capture::install();
+    chunks::install();
     refresh::immediate::install();
     if citus::tables::detect() {
         pg::planner::install(pg::planner::Handlers {

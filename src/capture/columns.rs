@@ -23,6 +23,8 @@ pub struct Captured {
     pub immediate: StreamTables,
     /// How many read it in all.
     pub readers: usize,
+    /// Queries look only at its chunks.
+    pub is_hypertable: bool,
     /// How many rows a batch is to have.
     pub batch_rows: Cell<usize>,
 }
@@ -85,6 +87,7 @@ impl Captured {
             batch_rows: Cell::new(PAGE_ROWS),
             immediate: immediate.map(|definition| (definition.id, definition.result)).collect(),
             readers: ids.len(),
+            is_hypertable: crate::timescaledb::is_hypertable(relation),
         })
     }
 }

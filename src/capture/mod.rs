@@ -205,6 +205,9 @@ fn note_immediate(mut tables: StreamTables) {
 
 fn capture_row(row: &WrittenRow) {
     match Captured::of(row.relation) {
+        Some(captured) if captured.is_hypertable => {
+            mark_relation(&captured, "a row was written to a hypertable, and not to one of its chunks", &[])
+        }
         Some(captured) => row.with_change(&captured.reader, |rows| record(&captured, rows)),
         None => note_unread(row.relation),
     }
@@ -232,8 +235,8 @@ pub fn fire(firing: &Firing) {
     firing.row().map_or_else(|| capture_truncation(firing.relation()), |row| capture_row(&row));
 }
 
-/// The relation may be a child that was given its parent's triggers and fired no event trigger, as
-/// a chunk of TimescaleDB's is. The parent's readers then have to find it.
+/// The relation may be a child that another extension gave its parent's triggers, and that fired no
+/// event trigger. The parent's readers then have to find it.
 #[cold]
 fn note_unread(relation: Oid) {
     let ancestors = match current(|transaction| transaction.unread.insert(relation)) && catalog::exists() {

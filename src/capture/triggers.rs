@@ -11,6 +11,7 @@ use crate::names::{INTERNAL, list};
 use crate::pg::lock::{self, Lock};
 use crate::pg::relation::SourceId;
 use crate::pg::{Oid, Relation, Snapshot, relation, spi, text, transaction};
+use crate::timescaledb::{self, compression};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Keeps users from writing to a stream table.
@@ -45,10 +46,11 @@ fn trigger_versions(relations: impl IntoIterator<Item = Oid>) -> BTreeMap<Oid, i
 }
 
 /// Drops the table's capture triggers, but for those with these names. A user may have renamed them.
+/// An internal one goes in any case, since it cannot be replaced.
 fn drop_except(relation: Oid, names: &[&str]) {
     let query = format!(
         "SELECT oid FROM pg_trigger WHERE tgrelid = {relation} AND tgfoid = '{INTERNAL}.capture'::regproc
-         AND tgname <> ALL('{{{}}}')",
+         AND (tgname <> ALL('{{{}}}') OR tgisinternal)",
         list(names)
     );
     spi::oids(&query).into_iter().for_each(|trigger| crate::pg::trigger::remove(relation, trigger));
@@ -78,10 +80,13 @@ fn create(relation: Oid) {
             .raise();
     }
     drop_except(relation, &NAMES);
+    // TimescaleDB would act on the statement, and copy the trigger to every chunk.
+    let is_unannounced = timescaledb::is_hypertable(relation) || timescaledb::is_chunk(relation);
+    let execute = if is_unannounced { crate::pg::trigger::create_unannounced } else { spi::execute };
     catalog::maintain(|| {
         let condition = format!("({INTERNAL}.written_row())[{}::regclass]", text::literal(&table));
         let action = format!("WHEN ({condition}) EXECUTE FUNCTION {INTERNAL}.capture()");
-        spi::execute(&format!(
+        execute(&format!(
             "CREATE OR REPLACE TRIGGER {rows} AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW {action};
              CREATE OR REPLACE TRIGGER {truncate} AFTER TRUNCATE ON {table} {action}"
         ));
@@ -104,15 +109,25 @@ fn outdated(id: i64) -> BTreeSet<Oid> {
 pub fn renew(id: i64) {
     let relations = outdated(id);
     lock::relations(&Vec::from_iter(relations.iter().map(|relation| (*relation, Lock::ShareRowExclusive))));
-    for relation in relations {
-        let before = trigger_version(relation);
-        create(relation);
-        // No write has gone uncaptured, so those who had missed none before need not recompute.
-        let after = trigger_version(relation).unwrap_or(0);
-        for reader in Reader::of_relation(relation, &Snapshot::latest()) {
-            if Some(reader.trigger_version) == before {
-                Reader { trigger_version: after, ..reader }.store();
-            }
+    relations.into_iter().for_each(|relation| without_gap(relation, || create(relation)));
+}
+
+/// Keeps the table's row trigger, if it has one, from being copied to its children. The caller keeps DDL out.
+pub fn make_internal(relation: Oid) {
+    let ([rows, _], triggers) = (NAMES, Relation::open(relation, Lock::AccessShare).triggers());
+    if triggers.iter().any(|trigger| trigger.name == rows && !trigger.is_internal) {
+        without_gap(relation, || crate::pg::trigger::make_internal(relation, rows));
+    }
+}
+
+/// `change` lets no write go uncaptured, so those who had missed none before need not recompute.
+fn without_gap(relation: Oid, change: impl FnOnce()) {
+    let before = trigger_version(relation);
+    change();
+    let after = trigger_version(relation).unwrap_or(0);
+    for reader in Reader::of_relation(relation, &Snapshot::latest()) {
+        if Some(reader.trigger_version) == before {
+            Reader { trigger_version: after, ..reader }.store();
         }
     }
 }
@@ -156,11 +171,16 @@ fn lacks_triggers(reader: &Reader) -> bool {
 
 /// Whether every table has its triggers, enabled or not, as it does once a restore is over.
 pub fn exist(sources: &Sources) -> bool {
-    let has_both = |table| {
+    let has = |table, names: &[&str]| {
         let triggers = Relation::open(table, Lock::AccessShare).triggers();
-        NAMES.iter().all(|name| triggers.iter().any(|trigger| trigger.name == *name))
+        names.iter().all(|name| triggers.iter().any(|trigger| trigger.name == *name))
     };
-    sources.keys().copied().flat_map(members).filter(|member| has_rows(*member)).all(has_both)
+    // A dump lacks a hypertable's row trigger, which is internal, and a chunk that is made after it has none.
+    let is_restored = |source: &SourceId| match timescaledb::is_hypertable(source.0) {
+        true => has(source.0, &NAMES[1..]) && !timescaledb::is_being_restored(),
+        false => members(*source).into_iter().filter(|member| has_rows(*member)).all(|table| has(table, &NAMES)),
+    };
+    sources.keys().all(is_restored)
 }
 
 /// Whether `attach` would change nothing.
@@ -261,7 +281,8 @@ fn update(id: i64, compare: impl Fn() -> (Vec<Reader>, Vec<Reader>), take_rows: 
 fn is_blank(table: Oid) -> bool {
     let is_unlogged =
         || super::unlogged_rows(table) == 0 && super::Log::open().estimated_size(table, &Snapshot::latest()) == 0;
-    !has_rows(table) || Relation::open(table, Lock::AccessShare).pages() == 0 && is_unlogged()
+    !has_rows(table)
+        || Relation::open(table, Lock::AccessShare).pages() == 0 && is_unlogged() && !compression::hides_rows(table)
 }
 
 /// The caller holds the writers of its table off.

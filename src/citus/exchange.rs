@@ -40,9 +40,13 @@ pub fn ask(table: Oid, request: &Request, mut rows: impl FnMut(i64, Vec<(Vec<Opt
             Err(_) => Error::damaged("the answer of a worker").raise(),
         })
     };
-    let run = || session::with_safe_path(|| session::with_settings(ONE_CONNECTION_EACH, run));
+    let run = || {
+        session::with_safe_path(|| {
+            session::with_settings(ONE_CONNECTION_EACH.into_iter().chain([("pg_trickle.fresh_reads", "off")]), run)
+        })
+    };
     pg::catch(|| Snapshot::latest().activate(run)).unwrap_or_else(|error| match error.state {
-        SqlState::DEADLOCK | SqlState::UNDEFINED_TABLE => error.hint(SEQUENTIAL_HINT).raise(),
+        SqlState::UNDEFINED_TABLE => error.hint(SEQUENTIAL_HINT).raise(),
         _ => error.raise(),
     });
     reports.sort_by_key(|report| report.hashes);

@@ -10,6 +10,7 @@ use crate::error::{Error, OrRaise};
 use crate::pg::lock::Lock;
 use crate::pg::relation::SourceId;
 use crate::pg::{Oid, Relation, Snapshot, Timestamp};
+use crate::timescaledb::compression;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -153,7 +154,7 @@ impl<'a> Pending<'a> {
             let tables =
                 self.readers.iter().filter(|(reader, _)| reader.source == source && reader.trigger_version != 0);
             let rows: f64 = tables.map(|(reader, _)| Relation::open(reader.relation, Lock::AccessShare).rows()).sum();
-            load.fraction += changed as f64 / rows.max(changed as f64 / 2.0);
+            load.fraction += changed as f64 / (rows + compression::hidden_rows(source.0)).max(changed as f64 / 2.0);
         }
         load
     }

@@ -195,6 +195,7 @@ impl Compiled {
         mut survey: Survey,
         uncapturable: Option<Oid>,
     ) -> Self {
+        crate::timescaledb::check_stream_table(definition.result);
         let types = check_columns(&definition);
         let key = result_key::key(&Relation::open(definition.result, Lock::AccessShare), plan.as_ref().ok());
         let locator = key.clone().map_or_else(|| Locator::hash(0..types.len()), |key| Locator::best(&types, key));
@@ -268,6 +269,11 @@ impl Compiled {
             name: definition.name(),
             definition,
         }
+    }
+
+    /// Without their partitions or children.
+    pub fn source_tables(&self) -> impl Iterator<Item = Oid> {
+        self.sources.keys().map(|(table, _)| *table)
     }
 
     pub fn as_owner<T>(&self, work: impl FnOnce() -> T) -> T {

@@ -136,7 +136,7 @@ fn before_rewrite() {
 }
 
 /// Marks the stream tables that rest on the objects. The `candidates` may have joined or left their sources.
-fn notify(objects: &[Oid], candidates: &BTreeSet<Oid>, mark: fn(&Definition, Option<&str>)) {
+pub fn notify(objects: &[Oid], candidates: &BTreeSet<Oid>, mark: fn(&Definition, Option<&str>)) {
     let readers = |object: &Oid| Reader::of_relation(*object, &Snapshot::latest()).into_iter().map(|reader| reader.id);
     let ids: BTreeSet<_> =
         objects.iter().flat_map(|object| catalog::dependents(*object).into_iter().chain(readers(object))).collect();

@@ -14,6 +14,7 @@ use crate::host::statements::TRUSTED;
 use crate::pg::lock::Lock;
 use crate::pg::spi::Statement;
 use crate::pg::{Relation, relation, session};
+use crate::timescaledb;
 
 fn scans<'a>(compiled: &'a Compiled, reader: &Reader) -> Option<(&'a Context, Vec<(NodeId, &'a Scan)>)> {
     let context = &compiled.plan.as_ref().ok()?.context;
@@ -75,6 +76,7 @@ pub fn is_frozen(compiled: &Compiled, reader: &Reader) -> bool {
         let (column, buckets) = trace(context, *id, context.result[position].clone())?;
         let name = &scan.fields.iter().find(|(field, _)| *field == column)?.1;
         let end = relation::upper_bound(reader.relation, name)
+            .or_else(|| timescaledb::chunk_end(reader.relation, name))
             .filter(|_| matches!(column.ty.family, Family::Integer | Family::Ordinal))?;
         let mut last = Value::Word(end.checked_sub(1)?);
         for expr in buckets.into_iter().rev() {

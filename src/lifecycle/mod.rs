@@ -3,6 +3,7 @@
 
 pub mod audit;
 pub mod blame;
+pub mod chunks;
 pub mod columns;
 pub mod compile;
 pub mod ddl;

@@ -13,6 +13,7 @@ use crate::pg::lock::{self, Lock};
 use crate::pg::relation::{self, Privilege};
 use crate::pg::utility::Departure;
 use crate::pg::{self, Oid, Relation, Snapshot, session};
+use crate::timescaledb::compression;
 use std::collections::BTreeSet;
 
 /// The statement holds others up while the rows are read. Past this many, a recompute does that less.
@@ -36,20 +37,29 @@ enum Rows {
 /// `None` if the stream table has to recompute.
 fn judge(definition: &Definition, reader: &Reader, is_leaving: bool) -> Option<Rows> {
     let table = Relation::open(reader.relation, Lock::AccessShare);
-    if table.pages() == 0 {
+    let is_readable = !compression::hides_rows(reader.relation);
+    if is_readable && table.pages() == 0 {
         return Some(Rows::Log);
     }
-    let is_irrelevant = || {
+    let is_irrelevant = |compiled: &Compiled| {
+        irrelevance::is_filtered_out(compiled, reader) || is_leaving && irrelevance::is_frozen(compiled, reader)
+    };
+    match prove(definition, is_irrelevant)? {
+        true => Some(Rows::Ignore),
+        false => (is_readable && table.rows() <= MOST_ROWS).then_some(Rows::Log),
+    }
+}
+
+/// Whether `holds` can be shown of the stream table just now. `None` if something is wrong with that.
+fn prove(definition: &Definition, holds: impl Fn(&Compiled) -> bool) -> Option<bool> {
+    let attempt = || {
         let compiled = Compiled::get(definition.id, Lock::AccessShare);
-        compiled.as_owner(|| {
-            irrelevance::is_filtered_out(&compiled, reader) || is_leaving && irrelevance::is_frozen(&compiled, reader)
-        })
+        compiled.as_owner(|| holds(&compiled))
     };
     // The statement holds the partition, and so must neither wait for the other sources nor keep them locked.
-    let judged = pg::transaction::rolled_back(|| session::with_settings([("lock_timeout", "1ms")], is_irrelevant));
-    match judged.or_else(|error| if error.state.is_contention() { Ok(false) } else { Err(error) }) {
-        Ok(true) => Some(Rows::Ignore),
-        Ok(false) => (table.rows() <= MOST_ROWS).then_some(Rows::Log),
+    match pg::transaction::rolled_back(|| session::with_settings([("lock_timeout", "1ms")], attempt)) {
+        Ok(holds) => Some(holds),
+        Err(error) if error.state.is_contention() => Some(false),
         // What is wrong with a stream table is for its refresh to report, and must not fail this statement.
         Err(error) if error.state.may_be_avoidable() => None,
         Err(error) => error.raise(),
@@ -115,7 +125,8 @@ fn lock_as_statement_will(tables: &[(Oid, bool)], members: &BTreeSet<Oid>, how: 
     lock::relations(&Vec::from_iter(parents.chain(members.iter().map(|member| (*member, locks[1])))));
 }
 
-fn depart(reader: &Reader, how: Departure) {
+/// The caller has locked the partition as the statement will.
+pub fn depart(reader: &Reader, how: Departure) {
     let is_concurrent = matches!(how, Departure::Detach { is_concurrent: true, .. });
     // Otherwise the lock on the partition keeps refreshes out.
     if is_concurrent {
@@ -147,6 +158,15 @@ fn depart(reader: &Reader, how: Departure) {
         }
         _ => leave(&definition, reader, is_concurrent, None),
     }
+}
+
+/// For a partition that is half dropped. Unless its rows add only to frozen ones, that leaves a recompute.
+pub fn depart_unread(reader: &Reader, reason: &str) {
+    let Some(definition) = Definition::find(reader.id) else { return };
+    let is_frozen = || prove(&definition, |compiled| irrelevance::is_frozen(compiled, reader)) == Some(true);
+    let position = position(&definition, reader).filter(|_| definition.frozen_where.is_some() && is_frozen());
+    position.iter().for_each(|position| Handover::new(&definition, reader).log_pending(position));
+    leave(&definition, reader, false, position.is_none().then_some(reason));
 }
 
 fn leave(definition: &Definition, reader: &Reader, is_concurrent: bool, reason: Option<&str>) {

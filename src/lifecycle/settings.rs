@@ -20,7 +20,7 @@ const KEPT: [&str; 11] = [
 ];
 
 /// Any other value of these could change what our SQL means, drop rows from it, or fail it.
-const FIXED: [(&str, &str); 14] = [
+const FIXED: [(&str, &str); 16] = [
     ("standard_conforming_strings", "on"),
     ("backslash_quote", "safe_encoding"),
     ("array_nulls", "on"),
@@ -35,6 +35,8 @@ const FIXED: [(&str, &str); 14] = [
     ("exit_on_error", "off"),
     ("jit", "off"),
     ("citus.enable_repartition_joins", "on"),
+    ("timescaledb.enable_columnarscan", "on"),
+    ("timescaledb.enable_cagg_rewrites", "off"),
 ];
 
 /// Constants that are printed under these are read back exactly under any.

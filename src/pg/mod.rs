@@ -23,6 +23,7 @@ pub mod lock;
 pub mod lookup;
 pub mod node;
 pub mod notify;
+pub mod object_access;
 pub mod oids;
 mod packed;
 pub mod parallel;

@@ -61,6 +61,17 @@ impl Snapshot {
         unsafe { Self::copy(pg_sys::GetCatalogSnapshot(pg_sys::TriggerRelationId)) }.unwatched()
     }
 
+    /// Like `latest`, but without what the statement that is under way has written. `None` if there is none.
+    pub fn before_statement() -> Option<Self> {
+        // SAFETY: there is an active snapshot, and the copy is ours alone.
+        unsafe {
+            let command = pg_sys::ActiveSnapshotSet().then(|| Self::active().command())?;
+            let snapshot = Self::latest();
+            (*snapshot.raw()).curcid = command;
+            Some(snapshot)
+        }
+    }
+
     /// Has direct scans under it take no predicate locks.
     pub fn unwatched(mut self) -> Self {
         self.is_unwatched = true;

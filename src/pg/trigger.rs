@@ -5,6 +5,7 @@ use super::written_row::WrittenRow;
 use super::{Oid, Relation, raw_node, text};
 use crate::error::{Error, SqlState};
 use pgrx::pg_sys;
+use std::ptr::null_mut;
 
 /// A trigger on a table.
 pub struct Trigger {
@@ -16,6 +17,8 @@ pub struct Trigger {
     /// It has a WHEN clause.
     pub is_conditional: bool,
     pub is_deferrable: bool,
+    /// It is left out of dumps, and no one copies it to a child.
+    pub is_internal: bool,
 }
 
 /// How many triggers are running within one another.
@@ -37,6 +40,7 @@ impl Relation {
                 is_disabled: raw.tgenabled as u8 == pg_sys::TRIGGER_DISABLED,
                 is_conditional: !raw.tgqual.is_null(),
                 is_deferrable: raw.tgdeferrable,
+                is_internal: raw.tgisinternal,
             };
             std::slice::from_raw_parts(desc.triggers, desc.numtriggers as usize).iter().map(trigger).collect()
         }
@@ -56,6 +60,33 @@ impl Relation {
         }
         super::transaction::next_command();
     }
+}
+
+/// Runs `CREATE TRIGGER` statements past other extensions' hooks, and past event triggers.
+pub fn create_unannounced(sql: &str) {
+    let (sql, none) = (text::allocate(sql), pg_sys::InvalidOid);
+    // SAFETY: the text is NUL-terminated, and each statement is checked to be of its kind.
+    unsafe {
+        for parsed in raw_node::each::<pg_sys::RawStmt>(pg_sys::pg_parse_query(sql)) {
+            let statement = raw_node::cast(parsed.stmt, pg_sys::NodeTag::T_CreateTrigStmt).expect("it makes a trigger");
+            pg_sys::CreateTrigger(statement, sql, none, none, none, none, none, none, null_mut(), false, false);
+            super::transaction::next_command();
+        }
+    }
+}
+
+/// Makes the table's trigger an internal one. The caller keeps others from altering it.
+pub fn make_internal(table: Oid, name: &str) {
+    let catalog = Relation::open(pg_sys::TriggerRelationId.to_u32(), super::lock::Lock::RowExclusive);
+    // SAFETY: the catalog is open, the server fails unless there is such a trigger, and the row is our own copy.
+    unsafe {
+        let trigger = pg_sys::get_trigger_oid(table.into(), text::allocate(name), false);
+        let row = pg_sys::get_catalog_object_by_oid(catalog.raw, pg_sys::Anum_pg_trigger_oid as _, trigger);
+        (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_trigger>(row)).tgisinternal = true;
+        pg_sys::CatalogTupleUpdate(catalog.raw, &raw mut (*row).t_self, row);
+    }
+    super::relation::invalidate(table);
+    super::transaction::next_command();
 }
 
 /// `DROP TRIGGER`, which would shut readers out as well. The caller holds the table's writers off.
@@ -119,8 +150,8 @@ impl Firing<'_> {
     /// `None` for a statement's trigger.
     pub fn row(&self) -> Option<WrittenRow<'_>> {
         let slots = match self.0.tg_event & pg_sys::TRIGGER_EVENT_OPMASK {
-            pg_sys::TRIGGER_EVENT_INSERT => [std::ptr::null_mut(), self.0.tg_trigslot],
-            pg_sys::TRIGGER_EVENT_DELETE => [self.0.tg_trigslot, std::ptr::null_mut()],
+            pg_sys::TRIGGER_EVENT_INSERT => [null_mut(), self.0.tg_trigslot],
+            pg_sys::TRIGGER_EVENT_DELETE => [self.0.tg_trigslot, null_mut()],
             _ => [self.0.tg_trigslot, self.0.tg_newslot],
         };
         // SAFETY: a row trigger's slots hold rows of the relation, for as long as it runs.

@@ -13,7 +13,7 @@ use crate::catalog::{Action, Definition, Failures, Frontier, Mode, Position};
 use crate::dvm::inputs::Measurements;
 use crate::dvm::physical::{Host, Plan, Run};
 use crate::dvm::state::Counts;
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, OrRaise, Result, SqlState};
 use crate::host::pending::{self, Pending};
 use crate::host::routines::workspace;
 use crate::host::{DELTA_SETTINGS, ServerHost, Writing, direct};
@@ -23,6 +23,7 @@ use crate::pg::lock::Lock;
 use crate::pg::progress::{Phase, Progress};
 use crate::pg::{self, Horizon, Relation, Snapshot, session, transaction};
 use crate::settings;
+use crate::timescaledb::compression::Watch;
 use std::time::Instant;
 
 /// What a refresh has done.
@@ -210,6 +211,7 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
         return Summary { action: Action::NoData, reason: None, counts: Counts::default() };
     }
     check_clock(compiled, &frontier);
+    let watch = has_work.then(|| Watch::begin(compiled.source_tables(), snapshot));
     let is_first = frontier.data_timestamp.is_none() && compiled.frozen.is_some() && !has_rows(definition, snapshot);
     let refresh =
         Refresh { compiled, pending: &pending, snapshot, is_first, names_culprit: request.cause != Cause::Commit };
@@ -234,6 +236,8 @@ pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot:
         }
     };
     let mut outcome = compiled.as_owner(run);
+    let has_read_sources = outcome.action == Action::Full || !compiled.plan.as_ref().is_ok_and(Plan::commutes);
+    watch.filter(|_| has_read_sources).map_or(Ok(()), Watch::end).or_raise();
     match outcome.action {
         Action::Full => timings.record_full(outcome.ms),
         _ => timings.record_differential(load, outcome.ms),

@@ -1,5 +1,5 @@
-//! Recognises the expressions that round or shift a time: `date_trunc`, `date_bin`, casts, in any zone,
-//! and the adding of a constant.
+//! Recognises the expressions that round or shift a time: `date_trunc`, `date_bin`, `time_bucket`, casts, in any
+//! zone, and the adding of a constant.
 
 use crate::dvm::expr::Bucket;
 use crate::dvm::types::Column;
@@ -72,6 +72,17 @@ pub fn derive(node: Node, columns: &HashMap<u32, Column>) -> Option<Bucket> {
             width => (time, width, if arguments.len() == 3 { ANY_ZONE } else { clock_change(time) }),
         },
         ("date_bin", &[_, time, _]) => (time, constant(2).and(pg::seconds_of(&constant(0)?.value()))?[1], 0),
+        ("", &[_, time, ref rest @ ..]) if crate::timescaledb::is_time_bucket(call.function()) => {
+            let width = pg::seconds_of(&constant(0)?.value())?[1];
+            let is_null = |node: &Node| node.cast::<Const>().is_some_and(Const::is_null);
+            match rest {
+                [] => (time, width, 0),
+                [_, origin, offset] if width > DAY && is_named(constant(2)?) && is_null(origin) && is_null(offset) => {
+                    (time, width, ANY_ZONE)
+                }
+                _ => return None,
+            }
+        }
         ("date", &[time]) => (time, DAY, clock_change(time)),
         ("timestamp" | "timestamptz", &[time]) => (time, 0, clock_change(time)),
         ("timezone", &[zone, time]) if zone.type_oid() == oids::TEXT && is_named(constant(0)?) => {

@@ -7,6 +7,7 @@ use crate::frontend::survey::stored_attributes;
 use crate::pg::lock::Lock;
 use crate::pg::node::{EntryKind, FromExpr, FromItem, JoinExpr, JoinKind, Node, RangeTblEntry, Var};
 use crate::pg::{self, Relation, relation};
+use crate::timescaledb;
 use std::rc::Rc;
 
 /// A table of at most this many pages needs no index.
@@ -124,7 +125,9 @@ impl<'a> Lowering<'a> {
                 .and_then(|key| key.iter().map(|position| Some(attributes.get(*position)?.name.clone())).collect());
             let keys =
                 derived.into_iter().chain(unique.iter().map(|index| index.keys.iter().filter_map(name).collect()));
-            let spans_children = !with_children || !table.has_storage() || !table.may_have_children();
+            // Its plan must not change as it gets its first chunk.
+            let is_hypertable = timescaledb::is_hypertable(table.oid());
+            let spans_children = !with_children || !table.has_storage() || !table.may_have_children() && !is_hypertable;
             let enforced =
                 unique.iter().find(|index| spans_children && index.is_immediate && table.is_in_default_order(index));
             let indexed =
@@ -139,7 +142,7 @@ impl<'a> Lowering<'a> {
                 indexed,
                 btrees: btrees.map(|index| index.keys.iter().map_while(name).collect()).collect(),
                 has_expression_index: indexes.iter().any(|index| index.is_complete && index.keys[0] == 0),
-                is_tiny: table.has_storage() && table.pages() <= TINY_PAGES,
+                is_tiny: table.has_storage() && !is_hypertable && table.pages() <= TINY_PAGES,
             })
         };
         self.tables.entry((table.oid(), with_children)).or_insert_with(describe).clone()

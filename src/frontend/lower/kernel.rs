@@ -62,6 +62,9 @@ impl Leaves<'_> {
                 }
             }
             Kind::ScalarArrayOpExpr(call) => self.list(call),
+            Kind::FuncExpr(call) if crate::timescaledb::is_time_bucket(call.function()) => {
+                time_kernel::time_bucket(&call.arguments(), &|node| self.derive(node))
+            }
             Kind::FuncExpr(call) => {
                 let (name, arguments) = (lookup::builtin_name(call.function()), call.arguments());
                 self.cast(&name, &arguments, node.type_oid())

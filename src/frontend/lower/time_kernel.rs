@@ -75,6 +75,14 @@ pub fn call(name: &str, arguments: &[Node], result: Oid, derive: &dyn Fn(Node) -
     }
 }
 
+/// A call of TimescaleDB's function, whose buckets start from the first Monday of 2000.
+pub fn time_bucket(arguments: &[Node], derive: &dyn Fn(Node) -> Option<Kernel>) -> Option<Kernel> {
+    let &[width, time] = arguments else { return None };
+    let width = width.cast::<Const>().filter(|_| [oids::TIMESTAMP, oids::TIMESTAMPTZ].contains(&time.type_oid()))?;
+    let width = pg::fixed_length(&width.value(), true).filter(|width| *width > 0)?;
+    Some(apply(TimeFunction::Bin { width, origin: 2 * DAY }, derive(time)?))
+}
+
 /// A time with a constant interval added or subtracted.
 pub fn shift(operation: Arithmetic, ty: Oid, time: Kernel, interval: Const) -> Option<Kernel> {
     let is_shift = [oids::TIMESTAMP, oids::TIMESTAMPTZ].contains(&ty) && interval.type_oid() == oids::INTERVAL;

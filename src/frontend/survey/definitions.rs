@@ -21,7 +21,7 @@ fn is_user_defined(oid: &&Oid) -> bool {
 
 impl Surveyor<'_> {
     /// Each row of the query gives an object, and then a part of its definition.
-    fn define(&mut self, query: &str) {
+    pub fn define(&mut self, query: &str) {
         for row in spi::select(query) {
             let object = row[0].word().expect("it is an OID") as Oid;
             self.survey.objects.entry(object).or_default().extend(Image::of(&row[1..]));

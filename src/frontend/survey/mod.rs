@@ -12,6 +12,7 @@ use crate::pg::node::{self, EntryKind, Kind, Memory, Node, Query};
 use crate::pg::relation::{self, SourceId, kinds};
 use crate::pg::size::check_limits;
 use crate::pg::{self, Oid, Relation, lookup};
+use crate::timescaledb;
 use expression::Use;
 use functions::{Declaration, OpenCalls};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -225,7 +226,8 @@ impl<'a> Surveyor<'a> {
         let name = relation::name(oid);
         let family = if with_children { relation::family(oid, Lock::AccessShare) } else { vec![oid] };
         self.survey.relations.extend(&family);
-        if let Some(what) = family.iter().copied().find_map(describe_uncapturable) {
+        let uncapturable = family.iter().copied().find_map(describe_uncapturable);
+        if let Some(what) = uncapturable.or_else(|| timescaledb::describe_uncapturable(oid)) {
             return self.note(Obstacle::Unseen(what));
         }
         if selected.iter().any(|number| *number < 0) {
@@ -239,6 +241,7 @@ impl<'a> Surveyor<'a> {
         let table = Relation::open(oid, Lock::AccessShare);
         let mut read = table.attributes();
         read.retain(|attribute| selected.contains(&0) || selected.contains(&attribute.number));
+        timescaledb::compression::respelling(oid, &read).iter().for_each(|query| self.define(query));
         let names: Vec<_> = read.into_iter().map(|attribute| attribute.name).collect();
         if !names.is_empty()
             && family.iter().any(|member| Relation::open(*member, Lock::AccessShare).has_generated_columns())

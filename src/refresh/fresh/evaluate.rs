@@ -22,6 +22,7 @@ use crate::pg::{Oid, Relation, Snapshot, relation, session, transaction, view};
 use crate::refresh::result::Change;
 use crate::refresh::single::prior_ratio;
 use crate::refresh::standing;
+use crate::timescaledb::compression::Watch;
 use hashbrown::HashSet;
 use std::rc::Rc;
 
@@ -140,7 +141,11 @@ fn under_locks(reading: &Rc<Reading>, compiled: &Rc<Compiled>, upstream: &[Outco
     if !storage.states.values().all(is_readable) || !compiled.is_valid() {
         return REBUILT;
     }
+    let watch = (!plan.commutes()).then(|| Watch::begin(compiled.source_tables(), &snapshot));
     let outcome = compiled.applying_changes(|| run(reading, compiled, plan, &pending, &snapshot));
+    if watch.is_some_and(|watch| watch.end().is_err()) {
+        return Outcome::Query("a chunk of a source has been compressed since the snapshot");
+    }
     // A partition can be attached meanwhile, and the planner would then read it.
     if compiled.is_valid() { outcome } else { REBUILT }
 }

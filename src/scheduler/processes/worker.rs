@@ -102,7 +102,7 @@ fn refresh(ids: &[i64], queue_wait: Duration) -> Outcome {
         let Horizon { xmax, running } = Snapshot::latest().horizon();
         position = Some(Position { xmax, running, ..Position::default() });
         background::show(Some(&format!("refreshing {}", list(definitions.iter().map(Definition::name)))));
-        match refresh::scheduled(ids, queue_wait) {
+        match crate::timescaledb::as_after_restore(|| refresh::scheduled(ids, queue_wait)) {
             Scheduled::Done => Outcome::Done,
             Scheduled::Restoring => Outcome::Blocked,
         }

@@ -193,6 +193,6 @@ fn a_migration_can_make_tables_and_stream_tables_in_one_transaction() {
     db.assert_all_incremental(&streams);
     // Parts beside several connections would wait for one another's locks on a reference table.
     db.run("BEGIN; SET LOCAL citus.force_max_query_parallelization = on; DELETE FROM sales WHERE id = 3");
-    db.try_run(&BY_REGION.create_sql(Mode::Auto)).unwrap_err().assert_mentions("sequential");
+    db.try_run(&BY_REGION.create_sql(Mode::Auto)).unwrap_err().assert_code("40P01");
     db.run("ROLLBACK");
 }
