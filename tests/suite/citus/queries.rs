@@ -117,6 +117,13 @@ fn copy_changes(db: &Session) {
     }
 }
 
+/// Few random queries would otherwise join or group by it.
+fn by_distribution_column(query: &str) -> String {
+    let is_other_integer = |rest: &str| rest.starts_with(['a', 'b']) && !rest[1..].starts_with(char::is_alphanumeric);
+    let renamed = |rest: &str| if is_other_integer(rest) { format!("id{}", &rest[1..]) } else { rest.into() };
+    Vec::from_iter(query.split('.').map(renamed)).join(".")
+}
+
 /// Returns whether it was maintained from changes.
 fn run_case(db: &Session, case: &Case, seed: u64) -> bool {
     let plain = db.another();
@@ -128,15 +135,18 @@ fn run_case(db: &Session, case: &Case, seed: u64) -> bool {
     db.run("SET search_path = spread");
     db.run(&case.setup.replace("public.", "spread."));
     db.run("TRUNCATE t0, t1, t2");
-    db.run("SELECT create_distributed_table('t0', 'id'), create_distributed_table('t1', 'id')");
-    match seed % 3 {
-        0 => db.run("SELECT create_distributed_table('t2', 'id')"),
-        _ => db.run("SELECT create_reference_table('t2')"),
-    };
+    let third =
+        if seed.is_multiple_of(3) { "create_distributed_table('t2', 'id')" } else { "create_reference_table('t2')" };
+    // Citus cannot sort out some views.
+    if db
+        .try_run(&format!("SELECT {third}, create_distributed_table('t1', 'id'), create_distributed_table('t0', 'id')"))
+        .is_err()
+    {
+        return false;
+    }
     copy_changes(db);
     for stream in case.streams() {
-        plain.run(&format!("CREATE VIEW {} AS {}", stream.name, stream.query));
-        if plain.try_run(stream.query).is_err() {
+        if plain.try_run(&format!("CREATE VIEW {0} AS {1}; TABLE {0}", stream.name, stream.query)).is_err() {
             return false;
         }
         // What is left to Citus is up to Citus, which runs few of these.
@@ -164,12 +174,7 @@ fn random_queries_equal_those_over_ordinary_tables() {
     let (citus, count, first) = (Citus::start(2), env_or("PGT_COUNT", 60), env_or("PGT_SEED", 1) * 1_000_000);
     let is_maintained = |seed: &u64| {
         let mut case = Recipe::new(*seed, true, false).case();
-        // Few would otherwise join or group by the distribution column.
-        for (_, query) in &mut case.queries {
-            *query = [".a ", ".a,", ".a)", ".b ", ".b,", ".b)"]
-                .iter()
-                .fold(query.clone(), |query, column| query.replace(column, &format!(".id{}", &column[2..])));
-        }
+        case.queries.iter_mut().for_each(|(_, query)| *query = by_distribution_column(query));
         println!("{}", case.name);
         run_case(&citus.session(), &case, *seed)
     };
