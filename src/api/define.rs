@@ -5,12 +5,13 @@ use super::{advice, owned, require_owner};
 use crate::capture;
 use crate::catalog::{self, Build, Definition, Failures, Frontier, Mode};
 use crate::citus::exchange;
+use crate::citus::message::Commit;
 use crate::dvm::state::Churn;
 use crate::error::{Error, OrRaise, SqlState};
 use crate::frontend::survey::Obstacle;
 use crate::lifecycle::compile::Compiled;
-use crate::lifecycle::distribution::{self, Sharing};
-use crate::lifecycle::{columns, frozen_rows, late_binding, make_way, redefine, settings, storage, upstream};
+use crate::lifecycle::distribution::Sharing;
+use crate::lifecycle::{columns, frozen_rows, late_binding, make_way, redefine, settings, sites, storage, upstream};
 use crate::names::{identifier, list};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::{self, Lock};
@@ -321,7 +322,7 @@ pub fn repair(call: &Call) -> Output {
     transaction::next_command();
     let compiled = Compiled::get(definition.id, Lock::RowExclusive);
     Definition::lock(definition.id);
-    distribution::remove_parts(definition.id);
+    sites::remove_parts(definition.id, Commit::Together);
     storage::repair(&compiled);
     refresh::by_hand(definition.id, |_, _| Output::Nothing)
 }

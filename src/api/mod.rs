@@ -19,7 +19,7 @@ mod upgrade;
 use crate::catalog::{self, Definition};
 use crate::error::{Error, SqlState};
 use crate::lifecycle::successor::Deployment;
-use crate::lifecycle::{chunks, ddl, dropping, guard, partitions, redefine, restore, retyping};
+use crate::lifecycle::{chunks, ddl, dropping, guard, partitions, redefine, restore, retyping, sites};
 use crate::pg::call::{Call, Output};
 use crate::pg::hooks::{self, Event};
 use crate::pg::relation::{self, Privilege};
@@ -94,11 +94,13 @@ crate::on_load!(load);
 fn load() {
     settings::define(refresh::fresh::on_turning_on);
     hooks::install(on_event);
+    let has_citus = citus::tables::detect();
     pg::utility::install(Handlers {
         before_drop: dropping::before_drop,
         after_new_trigger: restore::adopt,
         before_departure: partitions::before_departure,
         around_retyping: retyping::around,
+        after_alter: has_citus.then_some(sites::after_alter),
         reads_fresh: || settings::FRESH_READS.get(),
     });
     crate::interrupts::install(pg::check_for_interrupts);
@@ -107,7 +109,7 @@ fn load() {
     capture::install();
     chunks::install();
     refresh::immediate::install();
-    if citus::tables::detect() {
+    if has_citus {
         pg::planner::install(pg::planner::Handlers {
             called_once: citus::exchange::FUNCTION,
             wants_tables: refresh::fresh::is_wanted,

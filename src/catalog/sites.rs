@@ -25,6 +25,11 @@ impl Site {
         row.and_then(|row| serde_json::from_str(&text::of(&row[1])?).ok()).unwrap_or_default()
     }
 
+    /// Of the stream tables that have any.
+    pub fn ids() -> Vec<i64> {
+        extension::relation(SITES.0).iter().flat_map(|_| SITES.rows(&[])).filter_map(|row| row[0].word()).collect()
+    }
+
     /// The caller holds the stream table's lock.
     pub fn store_all(id: i64, sites: &[Self]) {
         match sites {

@@ -3,7 +3,8 @@
 //! Citus sends `SELECT part(table, request) FROM table` to each shard, with the shard's name after FROM.
 //! There, a hook takes the FROM away and gives the function the shard, so that it is called exactly once.
 
-use super::message::{Answer, Report, Request};
+use super::message::{Answer, Report, Request, Rows};
+use crate::batch::Value;
 use crate::error::{Error, SqlState};
 use crate::names::INTERNAL;
 use crate::pg::spi::{Options, Statement};
@@ -26,35 +27,39 @@ pub fn join_transaction(table: Oid) {
 }
 
 /// Gives `rows` each shard's id with some of its rows. Fails unless every shard has answered.
-pub fn ask(table: Oid, request: &Request, mut rows: impl FnMut(i64, Vec<(Vec<Option<String>>, i64)>)) -> Vec<Report> {
+pub fn ask(table: Oid, request: &Request, rows: impl FnMut(i64, Rows)) -> Vec<Report> {
+    try_ask(table, request, rows).unwrap_or_else(|| refuse_answers(table))
+}
+
+/// `None` if no shard has, as within `ALTER TABLE`, where Citus runs no query.
+pub fn try_ask(table: Oid, request: &Request, mut rows: impl FnMut(i64, Rows)) -> Option<Vec<Report>> {
     let (name, request) = (relation::name(table), serde_json::to_string(request).expect("it can be written"));
     let sql =
         format!("SELECT {INTERNAL}.{FUNCTION}({}, {}) FROM {name}", text::literal(&name), text::literal(&request));
     let mut reports = Vec::new();
-    let run = || {
-        Statement::prepare(&sql, &[], Options::default()).run(&[], &mut |row| match serde_json::from_str(
-            &text::of(&row[0]).unwrap_or_default(),
-        ) {
-            Ok(Answer::Rows(shard, some)) => rows(shard, some),
-            Ok(Answer::Report(report)) => reports.push(report),
-            Err(_) => Error::damaged("the answer of a worker").raise(),
-        })
+    let mut receive = |row: &[Value]| match serde_json::from_str(&text::of(&row[0]).unwrap_or_default()) {
+        Ok(Answer::Rows(shard, some)) => rows(shard, some),
+        Ok(Answer::Report(report)) => reports.push(report),
+        Err(_) => Error::damaged("the answer of a worker").raise(),
     };
-    let run = || {
-        session::with_safe_path(|| {
-            session::with_settings(ONE_CONNECTION_EACH.into_iter().chain([("pg_trickle.fresh_reads", "off")]), run)
-        })
-    };
+    let settings = ONE_CONNECTION_EACH.into_iter().chain([("pg_trickle.fresh_reads", "off")]);
+    let run = || Statement::prepare(&sql, &[], Options::default()).run(&[], &mut receive);
+    let run = || session::with_safe_path(|| session::with_settings(settings, run));
     pg::catch(|| Snapshot::latest().activate(run)).unwrap_or_else(|error| match error.state {
         SqlState::UNDEFINED_TABLE => error.hint(SEQUENTIAL_HINT).raise(),
         _ => error.raise(),
     });
     reports.sort_by_key(|report| report.hashes);
     let next = |least: i64, report: &Report| (report.hashes[0] == least).then_some(report.hashes[1] + 1);
-    if reports.iter().try_fold(i32::MIN.into(), next) != Some(i64::from(i32::MAX) + 1) {
-        Error::new(SqlState::WRONG_STATE, format!("not every shard of {name} has answered exactly once"))
-            .hint("Every node needs pg_trickle in shared_preload_libraries, after citus.")
-            .raise();
+    match reports.iter().try_fold(i32::MIN.into(), next) {
+        _ if reports.is_empty() => None,
+        Some(end) if end > i32::MAX.into() => Some(reports),
+        _ => refuse_answers(table),
     }
-    reports
+}
+
+pub fn refuse_answers(table: Oid) -> ! {
+    Error::new(SqlState::WRONG_STATE, format!("not every shard of {} has answered exactly once", relation::name(table)))
+        .hint("Every node needs pg_trickle in shared_preload_libraries, after citus.")
+        .raise()
 }

@@ -50,14 +50,15 @@ pub struct Request {
     pub piece: (i64, usize),
     /// The shard that is asked holds the rows. Otherwise a table beside it does, and its changes are sent back.
     pub is_in_shard: bool,
+    pub commit: Commit,
     pub task: Task,
 }
 
 impl Request {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-    pub fn new(piece: (i64, usize), is_in_shard: bool, task: Task) -> Self {
-        Self { version: Self::VERSION.into(), piece, is_in_shard, task }
+    pub fn new(piece: (i64, usize), is_in_shard: bool, commit: Commit, task: Task) -> Self {
+        Self { version: Self::VERSION.into(), piece, is_in_shard, commit, task }
     }
 
     pub fn parse(json: &str) -> Result<Self> {
@@ -68,15 +69,20 @@ impl Request {
     }
 }
 
+/// When the workers commit what they are asked to do.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Commit {
+    /// With the coordinator's transaction, which may yet roll the definition back.
+    Together,
+    /// Each by itself, for the scheduler. One that would have to wait for a writer gives up.
+    AtOnce,
+}
+
 /// What to do with each part.
 #[derive(Serialize, Deserialize)]
 pub enum Task {
-    /// Makes it, unless it is as designed. That holds its sources' writers off until the worker commits, so it
-    /// gives up soon if one is in the way, unless it `may_wait`.
-    Make {
-        design: Design,
-        may_wait: bool,
-    },
+    /// Makes it, unless it is as designed. That holds its sources' writers off until the worker commits.
+    Make(Design),
     /// `stamps` has, by shard, that of the rows that the coordinator has.
     Refresh {
         design: Design,
@@ -97,11 +103,14 @@ pub struct Design {
     pub settings: BTreeMap<String, String>,
 }
 
+/// Each with its weight.
+pub type Rows = Vec<(Vec<Option<String>>, i64)>;
+
 /// Each shard answers with any number of `Rows`, and one `Report`.
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
-    /// The shard's id, and rows with their weights.
-    Rows(i64, Vec<(Vec<Option<String>>, i64)>),
+    /// With the shard's id.
+    Rows(i64, Rows),
     Report(Report),
 }
 

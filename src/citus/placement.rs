@@ -3,8 +3,8 @@
 use super::tables::Distribution;
 use crate::dvm::expr::{Comparing, Expr};
 use crate::dvm::logical::tree::{Afresh, Node, NodeId, Op, OpTree, Padding};
-use crate::dvm::types::{Column, Columns};
-use crate::pg::Oid;
+use crate::dvm::types::{Column, Columns, Type};
+use crate::pg::{Oid, oids};
 use std::collections::BTreeMap;
 
 /// Where a node's rows can be computed.
@@ -144,13 +144,16 @@ fn joined(inputs: &[Option<&Shards>], on: &[Expr], outer: &Columns) -> Option<Sh
 fn equalities(on: &[Expr]) -> impl Iterator<Item = [&Column; 2]> {
     let equal = on.iter().filter_map(|test| test.comparison.as_ref()).filter(|test| test.relation == Comparing::Equal);
     let pairs = equal.filter_map(|test| {
-        let [a, b] = test
-            .operands
-            .each_ref()
-            .map(|operand| operand.as_column().filter(|column| column.ty.collation == operand.ty.collation));
+        let [a, b] = test.operands.each_ref().map(compared_as_hashed);
         a.zip(b).filter(|(a, b)| hash_alike(a, b))
     });
     pairs.flat_map(|(a, b)| [[a, b], [b, a]])
+}
+
+/// The column that an operand is, unless a cast or a collation has given it another equality than its hash has.
+fn compared_as_hashed(operand: &Expr) -> Option<&Column> {
+    let is_own = |own: &Type| own.oid == operand.ty.oid || (own.oid, operand.ty.oid) == (oids::VARCHAR, oids::TEXT);
+    operand.as_column().filter(|column| is_own(&column.ty) && column.ty.collation == operand.ty.collation)
 }
 
 fn hash_alike(a: &Column, b: &Column) -> bool {

@@ -1,7 +1,8 @@
 //! Gives a stream table the columns of a new query. They are matched to the old by name.
 
-use super::{distribution, frozen_rows, storage};
+use super::{frozen_rows, sites, storage};
 use crate::catalog::{self, Definition};
+use crate::citus::message::Commit;
 use crate::citus::{exchange, tables};
 use crate::dvm::types::Type;
 use crate::error::{Error, SqlState};
@@ -138,7 +139,7 @@ impl Alteration {
     /// Alters the stream table, as its owner. With `keeps_values`, a retyped column holds what it should already.
     pub fn apply(&self, definition: &Definition, keeps_values: bool) {
         if !self.is_empty() {
-            distribution::remove_parts(definition.id);
+            sites::remove_parts(definition.id, Commit::Together);
         }
         let frozen =
             if self.dropped.is_empty() && self.retyped.is_empty() { 0 } else { frozen_rows::count(definition) };

@@ -1,23 +1,21 @@
 //! The coordinator's side of a stream table over Citus's tables: how its query is shared out, and what is
 //! made for that.
 
-use super::protection::{create_guard, revoke_all};
-use crate::catalog::{self, Definition, Mode, Reader, Site};
+use super::partials::{self, Partials};
+use super::sites;
+use crate::catalog::{self, Definition, Mode, Site};
 use crate::citus::exchange;
-use crate::citus::message::{Request, Task};
-use crate::citus::split::{self, Piece, Splitter};
+use crate::citus::message::Commit;
+use crate::citus::split::{Piece, Splitter};
 use crate::citus::tables::{self, Distribution};
-use crate::dvm::logical::tree::{NodeId, Op, OpTree, Table};
-use crate::dvm::state::Locator;
-use crate::dvm::types::{Column, Type};
+use crate::dvm::logical::tree::{NodeId, Op, OpTree};
+use crate::dvm::types::Column;
 use crate::error::{Error, OrRaise, Result, SqlState};
 use crate::frontend::survey::Survey;
-use crate::names::{INTERNAL, list};
-use crate::pg::lock::{self, Lock};
+use crate::names::INTERNAL;
 use crate::pg::relation::{self, Privilege};
-use crate::pg::{self, Oid, Relation, Snapshot, extension, session, spi, text, transaction};
+use crate::pg::{self, Oid, session, spi, text, transaction};
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 /// How a query that reads Citus's tables is kept.
 pub struct Sharing {
@@ -159,7 +157,7 @@ impl Sharing {
 
     /// Removes the parts that it no longer has, and makes the tables of partial results. Returns whether it has to be
     /// compiled again. The caller holds the stream table's lock.
-    pub fn prepare(&self) -> bool {
+    pub fn prepare(&self, commit: Commit) -> bool {
         let (id, known) = (self.definition.id, Site::all(self.definition.id));
         let site = |piece: &Piece| Site {
             table: piece.beside,
@@ -169,14 +167,14 @@ impl Sharing {
         };
         let sites = Vec::from_iter(self.pieces.iter().map(site));
         let is_known = known.into_iter().map(|site| Site { stamps: BTreeMap::new(), ..site }).eq(sites.iter().cloned());
-        let has_others = !self.is_given_up && existing_partials(id).count() > self.partials().count();
+        let has_others = !self.is_given_up && partials::existing(id).count() > self.partials().count();
         let has_tables = !has_others && self.partials().all(|partials| partials.find().is_some());
         if !is_known || !has_tables {
-            remove_parts(id);
+            sites::remove_parts(id, commit);
             Site::store_all(id, &sites);
         }
         if !has_tables {
-            drop_partials(id);
+            partials::drop_all(id);
             self.partials().for_each(|partials| partials.create());
             catalog::Frontier::require_recompute(id, "its partial results were made anew");
             relation::invalidate(self.definition.result);
@@ -184,83 +182,6 @@ impl Sharing {
         }
         !has_tables
     }
-}
-
-/// A table on the coordinator with the rows of one piece, each followed by the id of the shard that has given it.
-pub struct Partials {
-    name: String,
-    pub types: Vec<Rc<Type>>,
-    pub locator: Locator,
-    key: Vec<String>,
-}
-
-fn partials_name(id: i64, number: usize) -> String {
-    format!("partials_{id}_{number}")
-}
-
-impl Partials {
-    /// So many short values always fit an entry of an index.
-    const MAX_KEY: usize = 3;
-
-    fn new(id: i64, number: usize, piece: &Piece) -> Self {
-        let types = Vec::from_iter(piece.columns.iter().map(|column| column.ty.clone()).chain([pg::builtins().bigint]));
-        let key = piece.key.iter().copied().filter(|position| types[*position].fits_btree()).take(Self::MAX_KEY);
-        let (key, locator) = (key.map(split::attribute).collect(), Locator::hash(0..types.len()).or_image(&types));
-        Self { name: partials_name(id, number), types, locator, key }
-    }
-
-    /// The table and the index of its locator, if they are there as they should be.
-    pub fn find(&self) -> Option<(Oid, Oid)> {
-        let table = extension::relation(&self.name)?;
-        let columns = Relation::open(table, Lock::AccessShare).attributes();
-        let has_key = relation::find(INTERNAL, &self.key_index()).is_some() || self.key.is_empty();
-        let is_alike = has_key && columns.iter().map(|column| column.ty()).eq(self.types.iter().cloned());
-        is_alike.then_some(table).zip(relation::find(INTERNAL, &format!("{}_rows", self.name)))
-    }
-
-    fn key_index(&self) -> String {
-        format!("{}_{}", self.name, self.key.concat())
-    }
-
-    fn described(&self) -> Option<Table> {
-        let (oid, _) = self.find()?;
-        let (indexed, btrees) =
-            self.key.first().map(|first| (vec![first.clone()], vec![self.key.clone()])).unwrap_or_default();
-        Some(Table { oid, name: relation::name(oid), only: true, indexed, btrees, ..Table::default() })
-    }
-
-    /// It belongs to the extension, so that it is not dumped.
-    fn create(&self) {
-        let (name, table) = (&self.name, format!("{INTERNAL}.{}", self.name));
-        let named = || self.types.iter().enumerate().map(|(position, ty)| (split::attribute(position), ty));
-        let columns = list(named().map(|(column, ty)| format!("{column} {}{}", ty.sql, ty.collate)));
-        let hashed = list(self.locator.positions().iter().copied().map(split::attribute));
-        let hashed =
-            if matches!(self.locator, Locator::Image(_)) { format!("{INTERNAL}.image({hashed})") } else { hashed };
-        let mut commands = vec![
-            format!("CREATE TABLE {table} ({columns}) USING heap; ALTER TABLE {table} REPLICA IDENTITY FULL"),
-            format!("CREATE INDEX {name}_rows ON {table} ({INTERNAL}.key_hash({hashed}))"),
-            format!("ALTER EXTENSION pg_trickle ADD TABLE {table}"),
-        ];
-        commands.extend(
-            self.key.first().map(|_| format!("CREATE INDEX {} ON {table} ({})", self.key_index(), list(&self.key))),
-        );
-        // ANALYZE runs as the table's owner, and can call functions of a user's range type.
-        let unsampled = named().filter(|(_, ty)| pg::may_run_user_code(ty));
-        commands.extend(unsampled.map(|(column, _)| format!("ALTER TABLE {table} ALTER {column} SET STATISTICS 0")));
-        catalog::maintain(|| commands.iter().for_each(|command| spi::execute(command)));
-        let oid = relation::find(INTERNAL, name).expect("the table was just made");
-        revoke_all(oid);
-        create_guard(oid, "protect", "protect");
-    }
-}
-
-fn existing_partials(id: i64) -> impl Iterator<Item = Oid> {
-    (0..).map_while(move |number| extension::relation(&partials_name(id, number)))
-}
-
-fn drop_partials(id: i64) {
-    Vec::from_iter(existing_partials(id)).into_iter().for_each(super::state_tables::drop_table);
 }
 
 /// Citus converts a table by replacing it, and drops the stream tables that rest on it without a word. But it also
@@ -287,40 +208,4 @@ pub fn watch_for_conversion(Definition { view, result, .. }: &Definition) {
              EXCEPT SELECT * FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = {result}"
         ))
     });
-}
-
-/// A transaction that changes capture on several workers could otherwise deadlock with a writer.
-pub fn hold_writers_off(id: i64) {
-    let sources = Reader::of(id, &Snapshot::latest()).into_iter().map(|reader| reader.relation);
-    lock::relations(&Vec::from_iter(
-        sources.filter(|table| tables::has_shards(*table)).map(|table| (table, Lock::ShareRowExclusive)),
-    ));
-}
-
-/// Has the workers remove a stream table's parts. Its next refresh makes those that it needs. The caller holds its lock.
-pub fn remove_parts(id: i64) {
-    let sites = if tables::is_loaded() { Site::all(id) } else { Vec::new() };
-    // The shards of a table that has been dropped have taken their parts with them.
-    let is_there = |site: &Site| {
-        relation::exists(site.table) && matches!(tables::distribution(site.table), Some(Distribution::Hashed { .. }))
-    };
-    for (number, site) in sites.iter().enumerate().filter(|(_, site)| is_there(site)) {
-        let request = Request::new((id, number), site.is_in_shard, Task::Remove);
-        hold_writers_off(id);
-        let ask = || {
-            exchange::join_transaction(site.table);
-            exchange::ask(site.table, &request, |_, _| ());
-        };
-        let may_ask = session::acts_as(site.owner) && relation::allows(site.table, session::user(), Privilege::Select);
-        if may_ask { ask() } else { session::as_role(catalog::owner(), ask) }
-    }
-    if !sites.is_empty() {
-        Site::store_all(id, &[]);
-    }
-}
-
-/// Removes all that `prepare` and the refreshes have made.
-pub fn remove(id: i64) {
-    remove_parts(id);
-    drop_partials(id);
 }

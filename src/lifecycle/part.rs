@@ -1,6 +1,6 @@
 //! A worker's side of a stream table over Citus's tables: finds, makes and removes the part beside one shard.
 //!
-//! Anyone can send a request, so it gets no more than the sender could have with `create_stream_table`.
+//! Anyone can send a request. It takes the rights of the part's owner, who must be allowed triggers on the shard.
 
 use super::compile::Compiled;
 use super::{columns, dropping, protection, redefine, result_index, settings, storage};
@@ -11,7 +11,8 @@ use crate::citus::tables::Shard;
 use crate::error::{Error, SqlState};
 use crate::names::{INTERNAL, list};
 use crate::pg::lock::Lock;
-use crate::pg::{Oid, extension, query, relation, session, spi};
+use crate::pg::relation::{self, Privilege};
+use crate::pg::{Oid, extension, query, session, spi};
 
 /// The place of one part.
 pub struct Part<'a> {
@@ -90,6 +91,10 @@ impl<'a> Part<'a> {
 
     fn create(&self, design: &Design) {
         let (mut definition, owner) = Self::wanted(design);
+        if !relation::allows(self.shard.relation, owner, Privilege::Trigger) {
+            let message = format!("permission denied to capture changes of {}", relation::name(self.shard.relation));
+            Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message).raise();
+        }
         let name = self.own_name();
         let sql = design
             .query

@@ -6,10 +6,11 @@
 
 use super::columns::{self, is_stored_alike};
 use super::compile::Compiled;
-use super::{distribution, make_way, redefine, settings};
+use super::{make_way, redefine, settings, sites};
 use crate::batch::Row;
 use crate::capture;
 use crate::catalog::{self, Definition};
+use crate::citus::message::Commit;
 use crate::error::{Error, OrRaise, Result, SqlState};
 use crate::names::list;
 use crate::pg::lock::{self, Lock};
@@ -115,7 +116,7 @@ pub fn around(table: Oid, columns: &[String], statement: &mut dyn FnMut()) {
 
 fn set_aside(definition: Definition, retyped: &str) -> SetAside {
     Definition::lock(definition.id);
-    distribution::remove_parts(definition.id);
+    sites::remove_parts(definition.id, Commit::Together);
     let as_written =
         || redefine::as_its_creator(&definition, || redefine::means_its_query(&definition, &definition.query));
     let is_as_written = pg::subtransaction(as_written)

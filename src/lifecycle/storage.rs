@@ -5,10 +5,11 @@
 
 use super::compile::Compiled;
 use super::protection::{create_guard, revoke_all};
-use super::{distribution, result_index, state_tables, statistics};
+use super::{distribution, result_index, sites, state_tables, statistics};
 use crate::capture::triggers::GUARD;
 use crate::capture::{self, triggers};
 use crate::catalog::{self, Build, Definition, Dependencies, Frontier, Mode, Reader, dump};
+use crate::citus::message::Commit;
 use crate::dvm::physical::Plan;
 use crate::error::{Error, SqlState};
 use crate::host::direct::{DirectWriter, has_users_triggers};
@@ -32,14 +33,14 @@ fn has_guard(compiled: &Compiled) -> bool {
 pub fn shared_out(id: i64) -> Rc<Compiled> {
     let compiled = Compiled::get(id, Lock::RowExclusive);
     compiled.sharing.iter().for_each(|_| Definition::lock(id));
-    with_partials(compiled)
+    with_partials(compiled, Commit::Together)
 }
 
 /// The same, for one who has compiled it and holds its lock.
-pub fn with_partials(compiled: Rc<Compiled>) -> Rc<Compiled> {
+pub fn with_partials(compiled: Rc<Compiled>, commit: Commit) -> Rc<Compiled> {
     let id = compiled.definition.id;
     match &compiled.sharing {
-        Some(sharing) if compiled.blaming(|| sharing.prepare()) => Compiled::get(id, Lock::RowExclusive),
+        Some(sharing) if compiled.blaming(|| sharing.prepare(commit)) => Compiled::get(id, Lock::RowExclusive),
         _ => compiled,
     }
 }
@@ -101,7 +102,7 @@ pub fn prepare(compiled: &Compiled) -> bool {
     }
     prepare_triggers(compiled);
     if compiled.sharing.is_none() {
-        distribution::remove(id);
+        sites::remove_all(id);
     }
     let storage =
         describe(compiled, (!compiled.is_in_shards()).then(|| result_index::find_or_create(compiled)).flatten());
@@ -217,7 +218,7 @@ pub fn remove(definition: &Definition) {
     triggers::attach(definition.id, &Default::default());
     capture::cleanup::discard(definition.view);
     state_tables::drop_all(definition.id);
-    distribution::remove(definition.id);
+    sites::remove_all(definition.id);
     catalog::forget(definition.id);
     capture::note_catalog_change();
 }

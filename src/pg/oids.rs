@@ -4,6 +4,7 @@ use super::Oid;
 use pgrx::pg_sys;
 
 pub const BOOL: Oid = pg_sys::BOOLOID.to_u32();
+pub const VARCHAR: Oid = pg_sys::VARCHAROID.to_u32();
 pub const BPCHAR: Oid = pg_sys::BPCHAROID.to_u32();
 pub const DATE: Oid = pg_sys::DATEOID.to_u32();
 pub const FLOAT8: Oid = pg_sys::FLOAT8OID.to_u32();
@@ -29,6 +30,6 @@ pub const TIMETZ: Oid = pg_sys::TIMETZOID.to_u32();
 pub const UNKNOWN: Oid = pg_sys::UNKNOWNOID.to_u32();
 
 /// The types whose bytes hold their text as it is.
-pub const READABLE: [Oid; 4] = [TEXT, pg_sys::VARCHAROID.to_u32(), BPCHAR, pg_sys::JSONBOID.to_u32()];
+pub const READABLE: [Oid; 4] = [TEXT, VARCHAR, BPCHAR, pg_sys::JSONBOID.to_u32()];
 
 pub const DEFAULT_COLLATION: Oid = pg_sys::DEFAULT_COLLATION_OID.to_u32();

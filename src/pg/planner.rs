@@ -40,19 +40,17 @@ unsafe fn call_once(query: &mut pg_sys::Query, function: &str) -> Option<()> {
         && (*entry).rtekind == pg_sys::RTEKind::RTE_RELATION
         && table.constvalue != pg_sys::Datum::from((*entry).relid);
     let called = call.funcid.to_u32();
-    // With a column in it, the query could not do without its FROM.
-    let reads_column = |query: &mut pg_sys::Query| {
-        raw_node::any(std::ptr::from_mut(query).cast(), |node, _| raw_node::tag(node) == NodeTag::T_Var)
-    };
-    (is_other_table
-        && lookup::function_name(called) == function
-        && extension::has_function(called)
-        && query.rowMarks.is_null()
-        && !reads_column(query))
-    .then(|| {
-        (table.constvalue, table.constisnull) = ((*entry).relid.into(), false);
-        (*query.jointree).fromlist = std::ptr::null_mut();
-    })
+    (is_other_table && lookup::function_name(called) == function && extension::has_function(called)).then_some(())?;
+    // No row is read, so no policy is needed. With any other column in it, the query could not do without its FROM.
+    let policies = std::mem::take(&mut (*entry).securityQuals);
+    let is_column = |node, _| raw_node::tag(node) == NodeTag::T_Var;
+    if raw_node::any(std::ptr::from_mut(query).cast(), is_column) || !query.rowMarks.is_null() {
+        (*entry).securityQuals = policies;
+        return None;
+    }
+    (table.constvalue, table.constisnull) = ((*entry).relid.into(), false);
+    (*query.jointree).fromlist = std::ptr::null_mut();
+    Some(())
 }
 
 unsafe extern "C-unwind" fn plan(

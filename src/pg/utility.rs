@@ -25,6 +25,8 @@ pub struct Handlers {
     pub after_new_trigger: fn(Oid),
     /// Is given the table and the columns whose types change, and has to run the statement.
     pub around_retyping: fn(Oid, &[String], &mut dyn FnMut()),
+    /// Is called after each ALTER TABLE.
+    pub after_alter: Option<fn()>,
     /// If so, that is turned off while ALTER TABLE runs, which checks new constraints with queries.
     pub reads_fresh: fn() -> bool,
 }
@@ -138,7 +140,12 @@ unsafe extern "C-unwind" fn utility(
             run(statement);
             boundary(|| (handlers().after_new_trigger)(find((*command.cast::<pg_sys::CreateTrigStmt>()).relation)));
         }
-        NodeTag::T_AlterTableStmt if boundary(|| alter(&*command.cast(), || run(statement))) => {}
+        NodeTag::T_AlterTableStmt => {
+            if !boundary(|| alter(&*command.cast(), || run(statement))) {
+                run(statement);
+            }
+            boundary(|| handlers().after_alter.map(|after| after()));
+        }
         _ => run(statement),
     }
 }

@@ -7,7 +7,7 @@ use super::together;
 use crate::batch::{Value, Values};
 use crate::capture;
 use crate::catalog::{self, Action, Definition, Frontier};
-use crate::citus::message::{Answer, Report, Request, Task};
+use crate::citus::message::{Answer, Commit, Report, Request, Rows, Task};
 use crate::citus::tables::Shard;
 use crate::error::OrRaise;
 use crate::host::direct;
@@ -34,12 +34,10 @@ pub fn answer(shard: Oid, request: &str, send: &mut dyn FnMut(Answer)) {
     session::with_settings(ON_SHARDS, || {
         let shard = Shard::of(shard);
         let part = Part::new(&shard, &request);
-        let mut report = Report::default();
+        let (mut report, patience) = (Report::default(), (request.commit == Commit::AtOnce).then_some(PATIENCE));
         match &request.task {
-            Task::Make { design, may_wait } => {
-                session::with_settings((!may_wait).then_some(PATIENCE), || part.make(design))
-            }
-            Task::Remove => part.remove(),
+            Task::Make(design) => session::with_settings(patience, || part.make(design)),
+            Task::Remove => session::with_settings(patience, || part.remove()),
             Task::Refresh { design, stamps } => {
                 let known = (!request.is_in_shard).then(|| stamps.get(&shard.id).copied());
                 match part.find(design) {
@@ -57,8 +55,6 @@ pub fn answer(shard: Oid, request: &str, send: &mut dyn FnMut(Answer)) {
     });
 }
 
-type Rows = Vec<(Vec<Option<String>>, i64)>;
-
 /// `known` is `None` if the coordinator wants no rows, and otherwise the stamp of those that it has.
 fn refresh(definition: &Definition, known: Option<Option<i64>>, send: &mut dyn FnMut(Rows)) -> Report {
     let (id, ids) = (definition.id, [definition.id]);
@@ -66,7 +62,7 @@ fn refresh(definition: &Definition, known: Option<Option<i64>>, send: &mut dyn F
         |snapshot: &Snapshot| Frontier::without_statistics(id, snapshot).and_then(|frontier| frontier.data_timestamp);
     Compiled::get(id, Lock::RowExclusive);
     Definition::lock(id);
-    let (all, snapshot) = together::prepare(&ids, false);
+    let (all, snapshot) = together::prepare(&ids, Cause::Schedule, false);
     let (compiled, before) = (&all[0], stamp(&snapshot));
     let asked =
         Asked { ids: &ids, cause: Cause::Schedule, queue_wait: Duration::ZERO, taken_at: pg::now(), is_fixed: false };

@@ -1,5 +1,6 @@
 //! Who asks for a refresh, and of what.
 
+use crate::citus::message::Commit;
 use crate::pg::Timestamp;
 use std::time::Duration;
 
@@ -9,6 +10,12 @@ pub enum Cause {
     Hand,
     Schedule,
     Commit,
+}
+
+impl Cause {
+    pub fn on_workers(self) -> Commit {
+        if self == Self::Schedule { Commit::AtOnce } else { Commit::Together }
+    }
 }
 
 /// A refresh of some stream tables under one snapshot.

@@ -190,7 +190,7 @@ pub fn prior_ratio(plan: &Plan) -> f64 {
 pub fn refresh(compiled: &Compiled, request: &Request, is_named: bool, snapshot: &Snapshot) -> Summary {
     let (definition, id, start) = (&compiled.definition, compiled.definition.id, pg::now());
     let sharing = compiled.sharing.as_ref().filter(|sharing| !sharing.pieces.is_empty());
-    let of_workers = sharing.map(|sharing| workers::refresh(compiled, sharing, request.cause, snapshot));
+    let of_workers = sharing.map(|sharing| workers::refresh(compiled, sharing, request.cause.on_workers(), snapshot));
     let sequence = capture::flush();
     snapshot.advance();
     let mut frontier = Frontier::find(id, snapshot).unwrap_or_default();
@@ -293,6 +293,10 @@ fn check_clock(compiled: &Compiled, frontier: &Frontier) {
 
 /// The time of the snapshot, or of the oldest stream table read that is itself behind.
 fn data_timestamp(compiled: &Compiled, request: &Request) -> pg::Timestamp {
+    // That of a part is its stamp, which has to change at each refresh.
+    if compiled.definition.is_part() {
+        return request.taken_at;
+    }
     let others = compiled.upstream.iter().filter(|id| !request.ids.contains(id)).filter_map(|id| Definition::find(*id));
     let behind = others
         .filter(|upstream| !upstream.is_immediate())

@@ -24,7 +24,7 @@ pub fn together<T>(
 ) -> T {
     ids.iter().collect::<BTreeSet<_>>().into_iter().for_each(|id| Definition::lock(*id));
     let is_fixed = cause == Cause::Hand && transaction::has_fixed_snapshot();
-    let (all, snapshot) = prepare(ids, is_fixed);
+    let (all, snapshot) = prepare(ids, cause, is_fixed);
     let request =
         Request { ids, cause, queue_wait, taken_at: if is_fixed { transaction::start() } else { pg::now() }, is_fixed };
     for (position, compiled) in all.iter().enumerate() {
@@ -41,11 +41,13 @@ pub fn under<T>(snapshot: &Snapshot, compiled: &Compiled, refresh: impl FnOnce()
 
 /// Makes the stream tables ready, and then takes the snapshot. DDL that commits in between leaves a
 /// mark, which the refresh must not pass with a plan from before it.
-pub fn prepare(ids: &[i64], is_fixed: bool) -> (Vec<Rc<Compiled>>, Snapshot) {
+pub fn prepare(ids: &[i64], cause: Cause, is_fixed: bool) -> (Vec<Rc<Compiled>>, Snapshot) {
     let mut heard = BTreeSet::new();
     loop {
-        let all: Vec<_> =
-            ids.iter().map(|id| storage::with_partials(Compiled::current(*id, Lock::RowExclusive))).collect();
+        let all: Vec<_> = ids
+            .iter()
+            .map(|id| storage::with_partials(Compiled::current(*id, Lock::RowExclusive), cause.on_workers()))
+            .collect();
         let prepare = |compiled: &Compiled| {
             check_no_writes_in_progress(compiled);
             if is_fixed {

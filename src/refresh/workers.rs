@@ -1,20 +1,21 @@
 //! Has Citus's workers refresh a stream table's parts, and brings its partial results up to date from theirs.
 
-use super::request::Cause;
 use super::single::Summary;
 use crate::batch::sorted::{Place, Sorter};
 use crate::batch::{Value, Values};
 use crate::catalog::{Action, Site};
 use crate::citus::exchange;
-use crate::citus::message::{Design, Report, Request, Task};
+use crate::citus::message::{Commit, Design, Report, Request, Task};
 use crate::dvm::state::{Address, KeyedRows, Pairing, Placer, apply};
 use crate::error::{Error, SqlState};
 use crate::host::direct::DirectWriter;
 use crate::host::finder::Finder;
 use crate::host::routines::{Routines, workspace};
 use crate::lifecycle::compile::Compiled;
-use crate::lifecycle::distribution::{self, Partials, Sharing};
+use crate::lifecycle::distribution::Sharing;
+use crate::lifecycle::partials::Partials;
 use crate::lifecycle::settings::PRINTING;
+use crate::lifecycle::sites;
 use crate::pg::lock::Lock;
 use crate::pg::{self, Relation, Snapshot, session, text_form};
 use std::cell::RefCell;
@@ -24,7 +25,7 @@ use std::collections::{BTreeMap, BTreeSet};
 const ATTEMPTS: usize = 4;
 
 /// What the parts have done, all together.
-pub fn refresh(compiled: &Compiled, sharing: &Sharing, cause: Cause, snapshot: &Snapshot) -> Summary {
+pub fn refresh(compiled: &Compiled, sharing: &Sharing, commit: Commit, snapshot: &Snapshot) -> Summary {
     let definition = &compiled.definition;
     let (known, mut partials, mut reports) = (Site::all(definition.id), sharing.partials(), Vec::new());
     let mut sites = known.clone();
@@ -39,9 +40,8 @@ pub fn refresh(compiled: &Compiled, sharing: &Sharing, cause: Cause, snapshot: &
             settings: definition.settings.clone(),
         };
         let (partials, is_in_shard) = (partials.next(), site.is_in_shard);
-        let request = |task| Request::new((definition.id, number), is_in_shard, task);
-        // A scheduled refresh is of a definition that has been committed, so each worker may as well commit at once.
-        let is_joined = cause != Cause::Schedule;
+        let request = |task| Request::new((definition.id, number), is_in_shard, commit, task);
+        let is_joined = commit == Commit::Together;
         if is_joined {
             as_member(compiled, || exchange::join_transaction(site.table));
         }
@@ -60,9 +60,9 @@ pub fn refresh(compiled: &Compiled, sharing: &Sharing, cause: Cause, snapshot: &
                 Error::new(SqlState::SERIALIZATION_FAILURE, "its shards keep moving").hint("Try again.").raise();
             }
             if is_joined {
-                distribution::hold_writers_off(definition.id);
+                sites::hold_writers_off(definition.id);
             }
-            let make = request(Task::Make { design: design.clone(), may_wait: is_joined });
+            let make = request(Task::Make(design.clone()));
             as_member(compiled, || exchange::ask(site.table, &make, |_, _| ()));
         }
     }

@@ -1,6 +1,6 @@
 //! Shards that move, workers that come and go, and transactions that end differently on different nodes.
 
-use harness::{Citus, Mode, Session, literal, wait_until};
+use harness::{Citus, Mode, Session, Stream, literal, wait_until};
 
 use super::{BEST, BY_REGION, BY_TENANT, CHAIN, on_workers, shop, shop_with_chain, write};
 
@@ -171,4 +171,21 @@ fn a_coordinator_with_no_workers_keeps_the_parts_itself() {
     assert_recovers(&db);
     db.run("DROP TABLE best, by_region, by_tenant");
     assert_eq!(db.count("pgtrickle_internal.definitions"), 0);
+}
+
+#[test]
+#[ignore = "needs Citus"]
+fn changes_that_the_coordinator_failed_on_come_again_while_an_upstream_table_is_behind() {
+    let (_citus, db) = shop();
+    db.create(BY_TENANT);
+    let paired = Stream::new("paired", "SELECT sum(region) AS total FROM by_tenant JOIN shops USING (tenant)");
+    db.create_scheduled("50ms", paired);
+    write(&db);
+    db.wait_until_current(paired);
+    db.run("ALTER TABLE paired ADD CONSTRAINT small CHECK (total < 100000)");
+    db.run("UPDATE shops SET region = 100000 WHERE id = 1");
+    wait_until("it fails", || db.count("pgtrickle.pgt_status() WHERE last_error ~ 'small'") == 1);
+    db.run("ALTER TABLE paired DROP CONSTRAINT small");
+    db.refresh(BY_TENANT);
+    db.assert_refreshes(paired);
 }

@@ -1,6 +1,6 @@
 //! Altering, repairing and dropping from the coordinator; rights; and what is refused.
 
-use harness::{Mode, Server, Stream, literal};
+use harness::{Mode, Server, Stream, literal, wait_until};
 
 use super::{BEST, BY_REGION, BY_TENANT, CHAIN, is_distributed, on_workers, shop, shop_with_chain, write};
 
@@ -56,7 +56,11 @@ fn nothing_is_left_on_the_workers_after_a_drop_or_a_rollback() {
         format!("{create}; {}; {}; DROP TABLE by_tenant", BEST.drop_sql(), BY_REGION.drop_sql()),
         format!("{}, 1 / (random() * 0)::int", BY_REGION.create_sql(Mode::Auto)),
         format!("{create}; DROP TABLE regions CASCADE"),
+        "ALTER TABLE sales DROP day CASCADE".into(),
     ] {
+        if script.starts_with("ALTER") {
+            db.create(Stream::new("two", "SELECT count(day) FROM sales UNION ALL SELECT count(*) FROM shops"));
+        }
         assert_eq!(db.try_run(&script).is_err(), script.contains("random"));
         assert_eq!(db.count("pgtrickle_internal.definitions") + db.count("pgtrickle_internal.sites"), 0);
         assert_eq!(db.count("pg_class WHERE relname ~ '^partials_'"), 0);
@@ -142,10 +146,26 @@ fn an_ordinary_role_keeps_its_own_and_reaches_no_others() {
     CHAIN.into_iter().for_each(|stream| ada.wait_until_current(stream));
     ada.run(&format!("BEGIN; {}; TABLE by_tenant; COMMIT", BEST.refresh_sql()));
 
+    db.run("ALTER TABLE shops ENABLE ROW LEVEL SECURITY");
+    db.run("CREATE POLICY paying ON shops USING (tier = 'paid')");
+    let counted = Stream::new("counted", "SELECT count(*) AS n FROM shops");
+    ada.run(&format!("{}; {}", BEST.drop_sql(), BY_TENANT.drop_sql()));
+    ada.create(counted);
+    db.run("UPDATE shops SET tier = 'paid' WHERE id < 10");
+    ada.assert_incremental(counted);
+    assert_eq!(ada.number("TABLE counted"), 35);
+    db.run("ALTER TABLE shops DISABLE ROW LEVEL SECURITY");
+    ada.create_all(Mode::Auto, &[BY_TENANT, BEST]);
+
     let id = db.value("SELECT pgt_id FROM pgtrickle.pgt_stream_tables WHERE pgt_name = 'by_region'");
     let version = db.value("SELECT extversion FROM pg_extension WHERE extname = 'pg_trickle'");
-    let removal = format!(r#"{{"version": "{version}", "piece": [{id}, 0], "is_in_shard": false, "task": "Remove"}}"#);
+    let removal = format!(
+        r#"{{"version": "{version}", "piece": [{id}, 0], "is_in_shard": false, "commit": "AtOnce", "task": "Remove"}}"#
+    );
     bob.refused(&format!("SELECT pgtrickle_internal.part('sales', '{removal}') FROM sales")).assert_code("42501");
+    let design = r#"{"query": {"fragments": ["SELECT"], "tables": []}, "tables": [], "is_single": false, "owner": "bob", "mode": "AUTO", "settings": {}}"#;
+    let making = removal.replace(", 0]", ", 9]").replace(r#""Remove""#, &format!(r#"{{"Make": {design}}}"#));
+    bob.refused(&format!("SELECT pgtrickle_internal.part('sales', '{making}') FROM sales")).assert_code("42501");
     bob.try_run("SELECT pgtrickle_internal.part('sales', 'nonsense') FROM sales")
         .unwrap_err()
         .assert_mentions("cannot read");
@@ -195,4 +215,21 @@ fn a_migration_can_make_tables_and_stream_tables_in_one_transaction() {
     db.run("BEGIN; SET LOCAL citus.force_max_query_parallelization = on; DELETE FROM sales WHERE id = 3");
     db.try_run(&BY_REGION.create_sql(Mode::Auto)).unwrap_err().assert_code("40P01");
     db.run("ROLLBACK");
+}
+
+#[test]
+#[ignore = "needs Citus"]
+fn a_scheduled_refill_holds_no_writer_off() {
+    let (citus, db) = shop();
+    db.run("CREATE ROLE ada LOGIN; GRANT SELECT, TRIGGER ON sales TO ada");
+    db.run("CREATE FUNCTION gate(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(7); RETURN $1; END'");
+    let gated = Stream::new("gated", "SELECT sum(gate(shop)) AS total FROM sales");
+    db.create_scheduled("50ms", gated);
+    let worker = citus.workers[0].session();
+    worker.run("SELECT pg_advisory_lock(7)");
+    db.run("ALTER TABLE gated OWNER TO ada");
+    wait_until("the refill is under way", || worker.count("pg_locks WHERE locktype = 'advisory' AND NOT granted") > 0);
+    db.run("SET lock_timeout = '5s'; UPDATE sales SET shop = shop + 1");
+    worker.run("SELECT pg_advisory_unlock(7)");
+    db.wait_until_current(gated);
 }

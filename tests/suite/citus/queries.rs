@@ -182,3 +182,14 @@ fn random_queries_equal_those_over_ordinary_tables() {
     println!("{maintained} of {count} were maintained");
     assert!(maintained > count / 5);
 }
+
+#[test]
+#[ignore = "needs Citus"]
+fn a_join_under_another_equality_is_not_taken_for_co_located() {
+    let (_citus, db) = shop();
+    for (on, is_maintained) in [("s.tenant::text = h.tenant", true), ("s.tenant::bpchar = h.tenant::bpchar", false)] {
+        let query = literal(&format!("SELECT s.tenant FROM sales s JOIN shops h ON {on}"));
+        let warnings = db.count(&format!("pgtrickle.validate_query({query}) WHERE result ~ 'recomputed'"));
+        assert_eq!(warnings == 0, is_maintained, "{on}");
+    }
+}
