@@ -89,10 +89,10 @@ impl<'a> Splitter<'a> {
                     return Err("a join that needs the rows of a distributed table on other nodes".into());
                 }
                 (Op::Aggregate(aggregate), [input]) if is_on_shards(input) && self.tree[id].free.is_empty() => {
-                    self.from_partial_groups(aggregate, *input)?
+                    self.regroup_partial_groups(aggregate, *input)?
                 }
                 (Op::Window(window), [input]) => match window.cap.take() {
-                    Some(cap) if is_on_shards(input) => self.from_leaders(window, cap, *input, &wanted)?,
+                    Some(cap) if is_on_shards(input) => self.rank_leaders(window, cap, *input, &wanted)?,
                     _ => None,
                 },
                 _ => None,
@@ -147,7 +147,7 @@ impl<'a> Splitter<'a> {
     }
 
     /// A grouping of the shards' own groups, if those tell enough.
-    fn from_partial_groups(&mut self, whole: &Aggregate, input: NodeId) -> Result<Option<NodeId>, String> {
+    fn regroup_partial_groups(&mut self, whole: &Aggregate, input: NodeId) -> Result<Option<NodeId>, String> {
         let (mut keys, mut partials, mut calls, mut means) = (whole.keys.clone(), Vec::new(), Vec::new(), Vec::new());
         for call in &whole.calls {
             let (column, bigint) = (call.column.clone(), self.tree.types.bigint.clone());
@@ -197,7 +197,7 @@ impl<'a> Splitter<'a> {
     }
 
     /// A row that is within the first so many of all is so within its shard too.
-    fn from_leaders(
+    fn rank_leaders(
         &mut self,
         window: &Window,
         (rank, bound): (Column, i64),

@@ -185,13 +185,14 @@ impl Sharing {
 }
 
 /// Citus converts a table by replacing it, and drops the stream tables that rest on it without a word. But it also
-/// makes their views anew, which only we and a restore may do. `made` has the objects of a command.
-pub fn refuse_conversion(made: &[Oid]) {
-    let is_our_view = |oid: &&Oid| {
-        relation::kind(**oid) == relation::kinds::VIEW
-            && relation::names(**oid).is_some_and(|(schema, _)| schema == INTERNAL)
+/// makes their views anew, which only we and a restore may do. Called at the end of each command.
+pub fn refuse_conversion() {
+    let made = || {
+        spi::oids(&format!(
+            "SELECT objid FROM pg_event_trigger_ddl_commands() WHERE command_tag = 'CREATE VIEW' AND schema_name = '{INTERNAL}'"
+        ))
     };
-    if let Some(view) = made.iter().filter(|_| tables::is_loaded() && !session::is_restoring()).find(is_our_view) {
+    if let Some(view) = (tables::is_loaded() && !session::is_restoring()).then(made).iter().flatten().next() {
         Error::new(SqlState::DEPENDENT_OBJECTS, "cannot have Citus convert a stream table, or a table that one reads")
             .detail(format!("It would replace {}, which holds the query of a stream table.", relation::name(*view)))
             .hint("Drop the stream table first, and create it again afterwards.")

@@ -2,6 +2,7 @@
 //!
 //! The workers are reached through relays, which count the bytes that they send.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -89,11 +90,8 @@ impl Nodes<'_> {
         let (before, bytes) = (all(), self.received.load(Relaxed));
         work();
         let bytes = self.received.load(Relaxed) - bytes;
-        let spent = |(after, before): (Vec<(u32, u64)>, Vec<(u32, u64)>)| {
-            let since = |(pid, now): (u32, u64)| {
-                now - before.iter().find(|(known, _)| *known == pid).map_or(0, |(_, then)| *then)
-            };
-            after.into_iter().map(since).sum::<u64>() as f64 / 1e6
+        let spent = |(after, before): (CpuTimes, CpuTimes)| {
+            after.iter().map(|(pid, now)| now - before.get(pid).unwrap_or(&0)).sum::<u64>() as f64 / 1e6
         };
         let times = Vec::from_iter(all().into_iter().zip(before).map(spent));
         let of_workers = |pick| times[1..].iter().copied().reduce(pick).expect("there is a worker");
@@ -101,8 +99,10 @@ impl Nodes<'_> {
     }
 }
 
-/// Each process of the server, with the nanoseconds for which it has run.
-fn cpu_times(node: &Cluster) -> Vec<(u32, u64)> {
+/// The processes of a server, each with the nanoseconds for which it has run.
+type CpuTimes = BTreeMap<u32, u64>;
+
+fn cpu_times(node: &Cluster) -> CpuTimes {
     let first_number = |path: String| fs::read_to_string(path).ok()?.split_whitespace().next()?.parse::<u64>().ok();
     let postmaster = first_number(format!("{}/postmaster.pid", node.data().display())).expect("the server runs");
     let children =
