@@ -19,7 +19,7 @@ mod upgrade;
 use crate::catalog::{self, Definition};
 use crate::error::{Error, SqlState};
 use crate::lifecycle::successor::Deployment;
-use crate::lifecycle::{chunks, ddl, dropping, guard, partitions, redefine, restore, retyping, sites};
+use crate::lifecycle::{chunks, ddl, distribution, dropping, guard, partitions, redefine, restore, retyping, sites};
 use crate::pg::call::{Call, Output};
 use crate::pg::hooks::{self, Event};
 use crate::pg::relation::{self, Privilege};
@@ -101,6 +101,7 @@ fn load() {
         before_departure: partitions::before_departure,
         around_retyping: retyping::around,
         after_alter: has_citus.then_some(sites::after_alter),
+        around_new_view: has_citus.then_some(distribution::around_new_view),
         reads_fresh: || settings::FRESH_READS.get(),
     });
     crate::interrupts::install(pg::check_for_interrupts);

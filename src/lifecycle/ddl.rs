@@ -1,6 +1,6 @@
 //! Follows DDL. Most of it only makes a stream table check its definition at its next refresh.
 
-use super::{compile, distribution, frozen_rows, late_binding, partitions, redefine, restore, storage};
+use super::{compile, frozen_rows, late_binding, partitions, redefine, restore, storage};
 use crate::capture::{self, triggers};
 use crate::catalog::{self, Build, Definition, Frontier, Reader};
 use crate::error::{Error, SqlState};
@@ -56,7 +56,6 @@ fn after_command() {
         Error::new(SqlState::DEPENDENT_OBJECTS, "cannot rename or move the catalog of pg_trickle").raise();
     }
     let altered = spi::oids(ALTERED);
-    distribution::refuse_conversion();
     // The library may not have been loaded in time to see the statement itself.
     altered.iter().copied().for_each(restore::adopt);
     if !Definition::any() {

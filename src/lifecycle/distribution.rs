@@ -14,7 +14,7 @@ use crate::error::{Error, OrRaise, Result, SqlState};
 use crate::frontend::survey::Survey;
 use crate::names::INTERNAL;
 use crate::pg::relation::{self, Privilege};
-use crate::pg::{self, Oid, session, spi, text, transaction};
+use crate::pg::{self, Oid, extension, session, spi, text, transaction};
 use std::collections::BTreeMap;
 
 /// How a query that reads Citus's tables is kept.
@@ -185,22 +185,22 @@ impl Sharing {
 }
 
 /// Citus converts a table by replacing it, and drops the stream tables that rest on it without a word. But it also
-/// makes their views anew, which only we and a restore may do. Called at the end of each command.
-pub fn refuse_conversion() {
-    let made = || {
-        spi::oids(&format!(
-            "SELECT objid FROM pg_event_trigger_ddl_commands() WHERE command_tag = 'CREATE VIEW' AND schema_name = '{INTERNAL}'"
-        ))
-    };
-    if let Some(view) = (tables::is_loaded() && !session::is_restoring()).then(made).iter().flatten().next() {
+/// makes their views anew, which only we and a restore may do. A restored one stays on this node, as ours do.
+pub fn around_new_view(schema: &str, name: &str, statement: &mut dyn FnMut()) {
+    let is_ours = schema == INTERNAL && catalog::exists() && !extension::is_being_installed();
+    if is_ours && !session::is_restoring() {
         Error::new(SqlState::DEPENDENT_OBJECTS, "cannot have Citus convert a stream table, or a table that one reads")
-            .detail(format!("It would replace {}, which holds the query of a stream table.", relation::name(*view)))
+            .detail(format!(
+                "It would replace {INTERNAL}.{}, which holds the query of a stream table.",
+                text::quoted(name)
+            ))
             .hint("Drop the stream table first, and create it again afterwards.")
             .raise();
     }
+    session::with_settings(is_ours.then_some(("citus.enable_ddl_propagation", "off")), statement)
 }
 
-/// Has the view of a distributed stream table count as reading it, so that `refuse_conversion` hears of that too.
+/// Has the view of a distributed stream table count as reading it, so that `around_new_view` hears of that too.
 pub fn watch_for_conversion(Definition { view, result, .. }: &Definition) {
     catalog::maintain(|| {
         spi::execute(&format!(

@@ -14,6 +14,8 @@ pub enum Departure {
     Truncate,
 }
 
+type AroundView = fn(&str, &str, &mut dyn FnMut());
+
 /// What to do around the statements that concern us. No lock has been taken for them, and no right checked.
 #[derive(Clone, Copy)]
 pub struct Handlers {
@@ -27,6 +29,8 @@ pub struct Handlers {
     pub around_retyping: fn(Oid, &[String], &mut dyn FnMut()),
     /// Is called after each ALTER TABLE.
     pub after_alter: Option<fn()>,
+    /// Is given the schema, if the statement names one, and the name of a view, and has to run its CREATE VIEW.
+    pub around_new_view: Option<AroundView>,
     /// If so, that is turned off while ALTER TABLE runs, which checks new constraints with queries.
     pub reads_fresh: fn() -> bool,
 }
@@ -140,6 +144,11 @@ unsafe extern "C-unwind" fn utility(
             run(statement);
             boundary(|| (handlers().after_new_trigger)(find((*command.cast::<pg_sys::CreateTrigStmt>()).relation)));
         }
+        NodeTag::T_ViewStmt if let Some(around) = handlers().around_new_view => boundary(|| {
+            let view = &*(*command.cast::<pg_sys::ViewStmt>()).view;
+            let mut run = || pg_sys::ffi::pg_guard_ffi_boundary(|| run(statement));
+            around(&text::string(view.schemaname), &text::string(view.relname), &mut run)
+        }),
         NodeTag::T_AlterTableStmt => {
             if !boundary(|| alter(&*command.cast(), || run(statement))) {
                 run(statement);

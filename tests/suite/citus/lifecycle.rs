@@ -1,6 +1,6 @@
 //! Altering, repairing and dropping from the coordinator; rights; and what is refused.
 
-use harness::{Mode, Server, Stream, literal, wait_until};
+use harness::{Citus, Mode, Server, Stream, literal, output, wait_until};
 
 use super::{BEST, BY_REGION, BY_TENANT, CHAIN, is_distributed, on_workers, shop, shop_with_chain, write};
 
@@ -232,4 +232,23 @@ fn a_scheduled_refill_holds_no_writer_off() {
     db.run("SET lock_timeout = '5s'; UPDATE sales SET shop = shop + 1");
     worker.run("SELECT pg_advisory_unlock(7)");
     db.wait_until_current(gated);
+}
+
+#[test]
+#[ignore = "needs Citus"]
+fn a_dump_restores_on_another_cluster_as_ordinary_tables() {
+    let (citus, db) = shop();
+    CHAIN.into_iter().for_each(|stream| db.create_scheduled("100ms", stream));
+    let other = Citus::start(1);
+    let dump = citus.coordinator.folder().join("dump.sql");
+    output(citus.coordinator.server.client("pg_dump").args(["postgres", "--file"]).arg(&dump));
+    output(
+        other.coordinator.server.client("psql").args(["-X", "-v", "ON_ERROR_STOP=1", "postgres", "--file"]).arg(&dump),
+    );
+    let db = other.session();
+    write(&db);
+    CHAIN.into_iter().for_each(|stream| db.assert_refreshes(stream));
+    write(&db);
+    CHAIN.into_iter().for_each(|stream| db.wait_until_current(stream));
+    assert_eq!(on_workers(&other, "pg_class WHERE relname ~ '_query$'"), 0);
 }
