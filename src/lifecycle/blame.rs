@@ -1,6 +1,7 @@
 //! Ties an error to the stream table in whose refresh it arose.
 
 use crate::catalog::Definition;
+use crate::citus::exchange::SEQUENTIAL_HINT;
 use crate::error::{Blame, Error, SqlState};
 use crate::pg::{self, Oid, relation, session};
 
@@ -20,9 +21,9 @@ fn blamed(mut error: Error, blame: Blame) -> Error {
         return error;
     }
     let misses_name = [SqlState::UNDEFINED_TABLE, SqlState::UNDEFINED_FUNCTION, SqlState::UNDEFINED_OBJECT];
-    // Only users' functions leave a context.
-    if misses_name.contains(&error.state) && error.context.is_some() {
-        error = error.or_hint(
+    // Only users' functions leave a context, and Citus's workers.
+    if misses_name.contains(&error.state) && error.context.is_some() && error.hint.as_deref() != Some(SEQUENTIAL_HINT) {
+        error = error.hint(
             "A refresh runs with search_path set to pg_catalog. Qualify the names in the function's body, \
              or give the function a SET search_path clause.",
         );
