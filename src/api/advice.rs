@@ -6,10 +6,9 @@ use crate::citus;
 use crate::error::{Error, OrRaise};
 use crate::lifecycle::compile::Compiled;
 use crate::lifecycle::{columns, redefine, storage};
-use crate::names::{INTERNAL, list};
 use crate::pg::call::{Call, Output};
 use crate::pg::lock::Lock;
-use crate::pg::{Relation, query, relation, session, spi, text, transaction};
+use crate::pg::{Relation, query, relation, session, text, transaction};
 use std::collections::BTreeSet;
 
 /// What remarks call a stream table, in short and in full. One that is only on trial has no name.
@@ -82,13 +81,8 @@ pub fn reads_shards(sql: &str) -> bool {
 fn on_trial(sql: &str) -> Definition {
     catalog::check_version().or_raise();
     let (mut definition, table) = (define::blank(sql), format!("trial_{}", transaction::xid()));
-    let owner = session::role_name(session::user());
     query::analyse(sql, |query| {
-        let columns = list(redefine::checked_columns(&query).iter().map(columns::declaration));
-        let create =
-            format!("CREATE TABLE {INTERNAL}.{table} ({columns}); ALTER TABLE {INTERNAL}.{table} OWNER TO {owner}");
-        catalog::maintain(|| spi::execute(&create));
-        definition.result = relation::find(INTERNAL, &table).expect("the table was just made");
+        definition.result = columns::create_internal(&table, &redefine::checked_columns(&query), session::user());
         definition.view = redefine::store_view(query, &table, definition.result);
     });
     definition.id = Definition::next_id();

@@ -106,7 +106,7 @@ fn on_shards(node: &Node, inputs: &[Option<&Shards>]) -> Option<Shards> {
             rows.sure_keys.clear();
         }
         (Op::Filter(on) | Op::Join(on), _) => rows = joined(inputs, on, &node.free)?,
-        (Op::Outer(Padding::Left, _) | Op::Semi(..) | Op::Lateral { .. }, [Some(_), None]) | (Op::Stored, _) => {}
+        (Op::Outer(Padding::Left, _) | Op::Semi(..) | Op::Lateral { .. }, [Some(_), None]) => {}
         (Op::Outer(_, on) | Op::Semi(_, on), [Some(left), Some(right)]) => {
             equalities(on).any(|[a, b]| left.keys.contains(a) && right.keys.contains(b)).then_some(())?;
             rows.keys.extend(right.keys.iter().cloned());

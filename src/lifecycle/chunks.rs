@@ -14,7 +14,7 @@ use crate::timescaledb::{EXTENSION, compression, is_chunk, is_hypertable};
 
 /// Called once, as the library is loaded.
 pub fn install() {
-    if hooks::is_preloading() && session::setting("shared_preload_libraries").contains(EXTENSION) {
+    if hooks::is_preloading() && session::setting("shared_preload_libraries").contains(&*EXTENSION.to_string_lossy()) {
         object_access::install(Handlers { after_inheritance_change, before_drop, before_truncation });
     }
 }

@@ -7,7 +7,7 @@ use crate::citus::{exchange, tables};
 use crate::dvm::types::Type;
 use crate::error::{Error, SqlState};
 use crate::host::direct::has_users_triggers;
-use crate::names::{identifier, joined, list};
+use crate::names::{INTERNAL, identifier, joined, list};
 use crate::pg::lock::Lock;
 use crate::pg::{self, Oid, Relation, relation, session, spi, text};
 use std::collections::BTreeSet;
@@ -28,6 +28,17 @@ pub fn of(table: Oid) -> Columns {
 /// As in CREATE TABLE.
 pub fn declaration((name, ty): &Column) -> String {
     format!("{} {}{}", identifier(name), ty.sql, ty.collate)
+}
+
+/// Makes a table of a user's in our own schema.
+pub fn create_internal(name: &str, columns: &Columns, owner: Oid) -> Oid {
+    let (table, columns, owner) =
+        (format!("{INTERNAL}.{name}"), list(columns.iter().map(declaration)), session::role_name(owner));
+    let create = format!(
+        "CREATE TABLE {table} ({columns}) USING heap; ALTER TABLE {table} OWNER TO {owner}, REPLICA IDENTITY FULL"
+    );
+    catalog::maintain(|| spi::execute(&create));
+    relation::find(INTERNAL, name).expect("the table was just made")
 }
 
 /// Whether a value is stored alike in both, and means the same.

@@ -62,9 +62,7 @@ fn lock_with_sources(doomed: &[Definition], named: &[Oid]) {
 
 /// Only if its table is gone, or it is a part.
 pub fn drop_view(definition: &Definition) {
-    if relation::exists(definition.view) {
-        catalog::maintain(|| spi::execute(&format!("DROP VIEW {} CASCADE", relation::name(definition.view))));
-    }
+    catalog::maintain(|| spi::execute(&format!("DROP VIEW {} CASCADE", relation::name(definition.view))));
 }
 
 /// Removes what is left of a stream table whose table or view has been dropped. The server drops

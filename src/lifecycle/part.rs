@@ -9,7 +9,7 @@ use crate::catalog::{self, Definition, Frontier};
 use crate::citus::message::{Design, Request};
 use crate::citus::tables::Shard;
 use crate::error::{Error, SqlState};
-use crate::names::{INTERNAL, list};
+use crate::names::INTERNAL;
 use crate::pg::lock::Lock;
 use crate::pg::relation::{self, Privilege};
 use crate::pg::{Oid, extension, query, session, spi};
@@ -116,15 +116,7 @@ impl<'a> Part<'a> {
     }
 
     fn create_table(&self, columns: &columns::Columns, owner: Oid) -> Oid {
-        let (name, columns) =
-            (format!("{INTERNAL}.{}", self.own_name()), list(columns.iter().map(columns::declaration)));
-        let owner = session::role_name(owner);
-        catalog::maintain(|| {
-            spi::execute(&format!(
-                "CREATE TABLE {name} ({columns}) USING heap; ALTER TABLE {name} OWNER TO {owner}, REPLICA IDENTITY FULL"
-            ))
-        });
-        let table = relation::find(INTERNAL, &self.own_name()).expect("the table was just made");
+        let table = columns::create_internal(&self.own_name(), columns, owner);
         protection::revoke_all(table);
         extension::drop_with(table, self.shard.relation);
         table
@@ -140,7 +132,9 @@ impl<'a> Part<'a> {
             }
             result_index::drop_all(&definition);
             storage::remove(&definition);
-            dropping::drop_view(&definition);
+            if relation::exists(definition.view) {
+                dropping::drop_view(&definition);
+            }
         }
         if !self.request.is_in_shard {
             catalog::maintain(|| spi::execute(&format!("DROP TABLE {}", relation::name(table))));

@@ -1,14 +1,13 @@
 //! Makes and drops the tables of partial results on Citus's coordinator.
 
-use super::protection::{create_guard, revoke_all};
-use crate::catalog;
+use super::{result_index, state_tables};
 use crate::citus::split::{self, Piece};
 use crate::dvm::logical::tree::Table;
 use crate::dvm::state::Locator;
 use crate::dvm::types::Type;
 use crate::names::{INTERNAL, list};
 use crate::pg::lock::Lock;
-use crate::pg::{self, Oid, Relation, extension, relation, spi};
+use crate::pg::{self, Oid, Relation, extension, relation};
 use std::rc::Rc;
 
 /// A table on the coordinator with the rows of one piece, each followed by the id of the shard that has given it.
@@ -40,7 +39,11 @@ impl Partials {
         let columns = Relation::open(table, Lock::AccessShare).attributes();
         let has_key = relation::find(INTERNAL, &self.key_index()).is_some() || self.key.is_empty();
         let is_alike = has_key && columns.iter().map(|column| column.ty()).eq(self.types.iter().cloned());
-        is_alike.then_some(table).zip(relation::find(INTERNAL, &format!("{}_rows", self.name)))
+        is_alike.then_some(table).zip(relation::find(INTERNAL, &self.row_index()))
+    }
+
+    fn row_index(&self) -> String {
+        format!("{}_rows", self.name)
     }
 
     fn key_index(&self) -> String {
@@ -54,29 +57,12 @@ impl Partials {
         Some(Table { oid, name: relation::name(oid), only: true, indexed, btrees, ..Table::default() })
     }
 
-    /// It belongs to the extension, so that it is not dumped.
     pub fn create(&self) {
-        let (name, table) = (&self.name, format!("{INTERNAL}.{}", self.name));
-        let named = || self.types.iter().enumerate().map(|(position, ty)| (split::attribute(position), ty));
-        let columns = list(named().map(|(column, ty)| format!("{column} {}{}", ty.sql, ty.collate)));
-        let hashed = list(self.locator.positions().iter().copied().map(split::attribute));
-        let hashed =
-            if matches!(self.locator, Locator::Image(_)) { format!("{INTERNAL}.image({hashed})") } else { hashed };
-        let mut commands = vec![
-            format!("CREATE TABLE {table} ({columns}) USING heap; ALTER TABLE {table} REPLICA IDENTITY FULL"),
-            format!("CREATE INDEX {name}_rows ON {table} ({INTERNAL}.key_hash({hashed}))"),
-            format!("ALTER EXTENSION pg_trickle ADD TABLE {table}"),
-        ];
-        commands.extend(
-            self.key.first().map(|_| format!("CREATE INDEX {} ON {table} ({})", self.key_index(), list(&self.key))),
-        );
-        // ANALYZE runs as the table's owner, and can call functions of a user's range type.
-        let unsampled = named().filter(|(_, ty)| pg::may_run_user_code(ty));
-        commands.extend(unsampled.map(|(column, _)| format!("ALTER TABLE {table} ALTER {column} SET STATISTICS 0")));
-        catalog::maintain(|| commands.iter().for_each(|command| spi::execute(command)));
-        let oid = relation::find(INTERNAL, name).expect("the table was just made");
-        revoke_all(oid);
-        create_guard(oid, "protect", "protect");
+        let columns = (0..).map(split::attribute).zip(self.types.iter().cloned());
+        let by_row = (self.row_index(), result_index::keys(&self.locator, split::attribute));
+        let by_key = self.key.first().map(|_| (self.key_index(), list(&self.key)));
+        let indexes = [by_row].into_iter().chain(by_key).map(|(name, keys)| (name, format!("({keys})")));
+        state_tables::create_table(&self.name, columns.collect(), 100, indexes);
     }
 }
 
@@ -85,5 +71,5 @@ pub fn existing(id: i64) -> impl Iterator<Item = Oid> {
 }
 
 pub fn drop_all(id: i64) {
-    Vec::from_iter(existing(id)).into_iter().for_each(super::state_tables::drop_table);
+    Vec::from_iter(existing(id)).into_iter().for_each(state_tables::drop_table);
 }

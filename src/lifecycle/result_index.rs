@@ -42,6 +42,16 @@ pub fn find(compiled: &Compiled, table: &Relation) -> Option<Oid> {
         .map(|index| index.oid)
 }
 
+/// What the index of a locator is on. `name` gives a column as SQL.
+pub fn keys(locator: &Locator, name: impl Fn(usize) -> String) -> String {
+    let columns = list(locator.positions().iter().copied().map(name));
+    match locator {
+        Locator::Columns(_) => columns,
+        Locator::Hash(_) => format!("{INTERNAL}.key_hash({columns})"),
+        Locator::Image(_) => format!("{INTERNAL}.key_hash({INTERNAL}.image({columns}))"),
+    }
+}
+
 /// A locator with no columns needs none.
 pub fn find_or_create(compiled: &Compiled) -> Option<Oid> {
     let (definition, positions) = (&compiled.definition, compiled.locator.positions());
@@ -52,12 +62,7 @@ pub fn find_or_create(compiled: &Compiled) -> Option<Oid> {
     let found = find(compiled, &open());
     found.or_else(|| {
         let attributes = open().attributes();
-        let columns = list(positions.iter().map(|position| identifier(&attributes[*position].name)));
-        let keys = match compiled.locator {
-            Locator::Columns(_) => columns,
-            Locator::Hash(_) => format!("{INTERNAL}.key_hash({columns})"),
-            Locator::Image(_) => format!("{INTERNAL}.key_hash({INTERNAL}.image({columns}))"),
-        };
+        let keys = keys(&compiled.locator, |position| identifier(&attributes[position].name));
         let (schema, _) = relation::names(definition.result)?;
         let name = query::unused_name(&schema, &format!("{PREFIX}{}{}", definition.id, suffix(compiled)), "key");
         catalog::maintain(|| {

@@ -14,6 +14,7 @@ use crate::host::storage::{LONG_INDEX, MAIN_INDEX};
 use crate::names::{INTERNAL, direction, leading, list};
 use crate::pg::{self, Oid, extension, relation, spi};
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 /// The start of the names of a stream table's state tables.
 pub fn prefix(id: i64) -> String {
@@ -34,42 +35,47 @@ pub fn exist(id: i64, plan: Option<&Plan>) -> bool {
         && layouts.all(|layout| indexes(layout).into_iter().all(|(suffix, _)| has_index(layout, suffix)))
 }
 
-/// State tables belong to the extension, so that they are not dumped.
+/// The layout's columns are `v0`, `v1` and so on.
 pub fn create(plan: &Plan) {
     let probes = plan.probes();
     for (id, layout) in plan.layouts() {
-        let table = format!("{INTERNAL}.{}", layout.table);
-        let keys = indexes(layout)
-            .into_iter()
-            .map(|(suffix, rest)| format!("CREATE INDEX {}{suffix} ON {table} {rest}", layout.table));
-        let probed =
-            probed_indexes(*id, layout, &probes).into_iter().map(|rest| format!("CREATE INDEX ON {table} {rest}"));
-        let commands = table_commands(&table, layout).into_iter().chain(keys).chain(probed);
-        catalog::maintain(|| commands.for_each(|command| spi::execute(&command)));
-        let oid = relation::find(INTERNAL, &layout.table).expect("the table was just made");
-        revoke_all(oid);
-        create_guard(oid, "protect", "protect");
-        catalog::maintain(|| spi::execute(&format!("ALTER EXTENSION pg_trickle ADD TABLE {table}")));
+        let names = (0..layout.columns.len()).map(|position| format!("v{position}"));
+        let names = names.chain(layout.extras.iter().map(|(extra, _)| extra.name().into()));
+        let keys = indexes(layout).into_iter().map(|(suffix, rest)| (format!("{}{suffix}", layout.table), rest));
+        let probed = probed_indexes(*id, layout, &probes).into_iter().map(|rest| (String::new(), rest));
+        create_table(
+            &layout.table,
+            names.zip(layout.types()).collect(),
+            layout.churn.fillfactor(|| 0.0),
+            keys.chain(probed),
+        );
     }
 }
 
-/// The layout's columns are `v0`, `v1` and so on.
-fn table_commands(table: &str, layout: &Layout) -> Vec<String> {
-    let names = (0..layout.columns.len()).map(|position| format!("v{position}"));
-    let attributes: Vec<_> =
-        names.chain(layout.extras.iter().map(|(extra, _)| extra.name().into())).zip(layout.types()).collect();
-    let columns = list(attributes.iter().map(|(name, ty)| format!("{name} {}{}", ty.sql, ty.collate)));
-    let fill = layout.churn.fillfactor(|| 0.0);
+/// It belongs to the extension, so that it is not dumped. Each index has a name, which may be empty, and a definition.
+pub fn create_table(
+    name: &str,
+    columns: Vec<(String, Rc<Type>)>,
+    fillfactor: u8,
+    indexes: impl Iterator<Item = (String, String)>,
+) {
+    let table = format!("{INTERNAL}.{name}");
+    let declared = list(columns.iter().map(super::columns::declaration));
     let commands = [
-        format!("CREATE TABLE {table} ({columns}) USING heap WITH (fillfactor = {fill})"),
+        format!("CREATE TABLE {table} ({declared}) USING heap WITH (fillfactor = {fillfactor})"),
         format!("ALTER TABLE {table} REPLICA IDENTITY FULL"),
     ];
     // ANALYZE runs as the table's owner, and can call functions of a user's range type.
-    let unsampled = attributes.iter().filter(|(name, ty)| name == Extra::Encoded.name() || pg::may_run_user_code(ty));
-    commands
+    let unsampled = columns.iter().filter(|(name, ty)| name == Extra::Encoded.name() || pg::may_run_user_code(ty));
+    let commands = commands
         .into_iter()
         .chain(unsampled.map(|(name, _)| format!("ALTER TABLE {table} ALTER {name} SET STATISTICS 0")))
-        .collect()
+        .chain(indexes.map(|(name, rest)| format!("CREATE INDEX {name} ON {table} {rest}")));
+    catalog::maintain(|| commands.for_each(|command| spi::execute(&command)));
+    let oid = relation::find(INTERNAL, name).expect("the table was just made");
+    revoke_all(oid);
+    create_guard(oid, "protect", "protect");
+    catalog::maintain(|| spi::execute(&format!("ALTER EXTENSION pg_trickle ADD TABLE {table}")));
 }
 
 /// The suffix and the definition of each index that a state is maintained through.
@@ -132,7 +138,7 @@ fn probed_index(layout: &Layout, paths: &Paths) -> Option<String> {
 
 /// Whether `convert` can make the states of the one plan those of the other.
 pub fn are_alike(a: &Plan, b: &Plan) -> bool {
-    let shape = |layout: &std::rc::Rc<Layout>| {
+    let shape = |layout: &Rc<Layout>| {
         let types = layout.columns.iter().map(|column| (column.ty.stored_as(), column.ty.collation));
         let extras = layout.extras.iter().map(|(extra, _)| extra.name()).filter(|name| *name != Extra::Hash.name());
         let order =

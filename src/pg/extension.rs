@@ -7,20 +7,32 @@ use super::{Local, Oid, hooks, relation, transaction};
 use crate::names::INTERNAL;
 use pgrx::pg_sys::{self, DependencyType};
 use std::collections::BTreeSet;
+use std::ffi::CStr;
 
-fn oid() -> pg_sys::Oid {
+const NAME: &CStr = c"pg_trickle";
+
+fn oid(extension: &CStr) -> pg_sys::Oid {
     // SAFETY: the name is NUL-terminated.
-    unsafe { pg_sys::get_extension_oid(c"pg_trickle".as_ptr(), true) }
+    unsafe { pg_sys::get_extension_oid(extension.as_ptr(), true) }
 }
 
-fn has_member(class: pg_sys::Oid, object: Oid) -> bool {
+fn has_member(extension: &CStr, class: pg_sys::Oid, object: Oid) -> bool {
     // SAFETY: it searches pg_depend.
     let owner = unsafe { pg_sys::getExtensionOfObject(class, object.into()) };
-    owner != pg_sys::InvalidOid && owner == oid()
+    owner != pg_sys::InvalidOid && owner == oid(extension)
 }
 
+/// Whether the function is ours.
 pub fn has_function(function: Oid) -> bool {
-    has_member(pg_sys::ProcedureRelationId, function)
+    is_function_of(NAME, function)
+}
+
+pub fn is_function_of(extension: &CStr, function: Oid) -> bool {
+    has_member(extension, pg_sys::ProcedureRelationId, function)
+}
+
+pub fn is_relation_of(extension: &CStr, relation: Oid) -> bool {
+    has_member(extension, pg_sys::RelationRelationId, relation)
 }
 
 /// The extension's table or sequence of this name.
@@ -35,7 +47,7 @@ pub fn relation(name: &str) -> Option<Oid> {
         members.contains(&found)
     });
     if !is_known {
-        has_member(pg_sys::RelationRelationId, found).then(|| MEMBERS.with(|members| members.insert(found)))?;
+        is_relation_of(NAME, found).then(|| MEMBERS.with(|members| members.insert(found)))?;
     }
     Some(found)
 }
@@ -43,7 +55,7 @@ pub fn relation(name: &str) -> Option<Oid> {
 /// Whether our own script, or pg_upgrade, is making objects.
 pub fn is_being_installed() -> bool {
     // SAFETY: it reads globals.
-    unsafe { pg_sys::creating_extension && pg_sys::CurrentExtensionObject == oid() || pg_sys::IsBinaryUpgrade }
+    unsafe { pg_sys::creating_extension && pg_sys::CurrentExtensionObject == oid(NAME) || pg_sys::IsBinaryUpgrade }
 }
 
 /// Runs `work` so that what it makes does not become a member of the extension whose script is running.
@@ -66,7 +78,7 @@ fn address(class: pg_sys::Oid, object: pg_sys::Oid) -> pg_sys::ObjectAddress {
 pub fn tie(view: Oid, table: Oid) {
     untie(view);
     let [view, table] = [view, table].map(|oid| address(pg_sys::RelationRelationId, oid.into()));
-    let (extension, normal) = (address(pg_sys::ExtensionRelationId, oid()), DependencyType::DEPENDENCY_NORMAL);
+    let (extension, normal) = (address(pg_sys::ExtensionRelationId, oid(NAME)), DependencyType::DEPENDENCY_NORMAL);
     // SAFETY: this only changes rows of pg_depend.
     unsafe {
         pg_sys::deleteDependencyRecordsForClass(table.classId, table.objectId, extension.classId, normal as _);

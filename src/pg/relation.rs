@@ -312,14 +312,6 @@ pub fn exists(oid: Oid) -> bool {
     kind(oid) != 0
 }
 
-pub fn is_in_extension(oid: Oid, extension: &str) -> bool {
-    // SAFETY: it searches pg_depend and pg_extension, and the name is NUL-terminated.
-    unsafe {
-        let found = pg_sys::getExtensionOfObject(pg_sys::RelationRelationId, oid.into());
-        found != pg_sys::InvalidOid && found == pg_sys::get_extension_oid(text::allocate(extension), true)
-    }
-}
-
 /// Takes no lock.
 pub fn owner(oid: Oid) -> Option<Oid> {
     with_class(oid, |class| class.relowner.to_u32())

@@ -24,10 +24,16 @@ use crate::pg::{self, Relation, Snapshot, Transient, text};
 use hashbrown::HashSet;
 use std::cell::RefCell;
 
-/// The stream table, with the way in which it is written.
-struct Target<'a> {
+/// A table, with the way in which it is written.
+pub struct Target<'a> {
     finder: RefCell<Finder<'a>>,
     writer: RefCell<Way<'a>>,
+}
+
+impl<'a> Target<'a> {
+    pub fn direct(finder: Finder<'a>, writer: DirectWriter<'a>) -> Self {
+        Self { finder: finder.into(), writer: Way::Direct(writer).into() }
+    }
 }
 
 enum Way<'a> {

@@ -1,12 +1,13 @@
 //! Has Citus's workers refresh a stream table's parts, and brings its partial results up to date from theirs.
 
+use super::result::Target;
 use super::single::Summary;
-use crate::batch::sorted::{Place, Sorter};
+use crate::batch::sorted::Sorter;
 use crate::batch::{Value, Values};
 use crate::catalog::{Action, Site};
 use crate::citus::exchange;
 use crate::citus::message::{Commit, Design, Report, Request, Task};
-use crate::dvm::state::{Address, KeyedRows, Pairing, Placer, apply};
+use crate::dvm::state::{Pairing, Placer, apply};
 use crate::error::{Error, SqlState};
 use crate::host::direct::DirectWriter;
 use crate::host::finder::Finder;
@@ -18,7 +19,6 @@ use crate::lifecycle::settings::PRINTING;
 use crate::lifecycle::sites;
 use crate::pg::lock::Lock;
 use crate::pg::{self, Relation, Snapshot, session, text_form};
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A shard can move again between the making of its part and the refresh.
@@ -126,28 +126,10 @@ fn gather(
             });
         }
     });
-    let target = Target {
-        finder: Finder::new(&table, Some(index), locator, snapshot).into(),
-        writer: DirectWriter::new(&table, snapshot).into(),
-    };
+    let target =
+        Target::direct(Finder::new(&table, Some(index), locator, snapshot), DirectWriter::new(&table, snapshot));
     compiled.as_owner(|| apply(&change.finish(), locator.positions(), Pairing::Never, &target));
     snapshot.advance();
     site.stamps = BTreeMap::from_iter(reports.iter().map(|report| (report.shard, report.stamp)));
     reports
-}
-
-/// A table of partial results.
-struct Target<'a> {
-    finder: RefCell<Finder<'a>>,
-    writer: RefCell<DirectWriter<'a>>,
-}
-
-impl KeyedRows for Target<'_> {
-    fn find(&self, row: &[Value], place: Place, visit: &mut dyn FnMut(Address, &[Value]) -> bool) {
-        self.finder.borrow_mut().find(row, place, visit);
-    }
-
-    fn write(&self, old: Option<(Address, &[Value])>, new: Option<&[Value]>) {
-        self.writer.borrow_mut().write(old, new);
-    }
 }

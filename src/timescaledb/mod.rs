@@ -9,16 +9,17 @@ pub mod compression;
 use crate::dvm::kernel::calendar::{DAY, UNIX_EPOCH};
 use crate::error::{Error, SqlState};
 use crate::pg::lock::Lock;
-use crate::pg::{Oid, Relation, Snapshot, lookup, object_access, oids, relation, session, spi, text};
+use crate::pg::{Oid, Relation, Snapshot, extension, lookup, object_access, oids, relation, session, spi, text};
+use std::ffi::CStr;
 
-pub const EXTENSION: &str = "timescaledb";
+pub const EXTENSION: &CStr = c"timescaledb";
 const CATALOG: &str = "_timescaledb_catalog";
 /// While this setting is on, TimescaleDB does nothing, and a compressed chunk looks empty.
 const RESTORING: &str = "timescaledb.restoring";
 
 /// Where the extension is not installed, any role can give a table the name of one of its catalog's.
 fn catalog_table(name: &str) -> Option<Oid> {
-    relation::find(CATALOG, name).filter(|table| relation::is_in_extension(*table, EXTENSION))
+    relation::find(CATALOG, name).filter(|table| extension::is_relation_of(EXTENSION, *table))
 }
 
 fn is_installed() -> bool {
@@ -104,11 +105,7 @@ pub fn check_stream_table(table: Oid) {
 
 /// Whether the function is one of its `time_bucket`s.
 pub fn is_time_bucket(function: Oid) -> bool {
-    let membership = format!(
-        "SELECT FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
-         WHERE classid = 'pg_proc'::regclass AND objid = {function} AND deptype = 'e' AND extname = '{EXTENSION}'"
-    );
-    lookup::function_name(function) == "time_bucket" && !spi::select(&membership).is_empty()
+    lookup::function_name(function) == "time_bucket" && extension::is_function_of(EXTENSION, function)
 }
 
 /// If the table is a chunk for a range of this column: the word that all its values are below. The statement may
